@@ -35,6 +35,7 @@ OWN_TRAINING_KEYS = (
     "weight_decay",
     "clip",
     "lr_schedule",
+    "evaluate_every",
 )
 """What one algorithm may set for itself. Rounds, clients and the loss stay the same for all."""
 
@@ -105,8 +106,10 @@ def _as_argument(key: str, value: Any) -> Any:
 def _search(label: str, table: dict[str, Any], study: Study, shared: Mapping[str, Any]) -> Search:
     """A list is a set of values to try; a single value is fixed."""
     kind, defaults = _find(table.pop("use", label), study.folder)
+    # Training alone sends nothing, so its rounds are no budget that others must share.
+    own_keys = [*OWN_TRAINING_KEYS, *["rounds"] * (label == "separate")]
     for key in table:
-        check_choice("key", key, ["use", *_field_names(kind), *OWN_TRAINING_KEYS])
+        check_choice("key", key, ["use", *_field_names(kind), *own_keys])
     values = {key: given if isinstance(given, list) else [given] for key, given in table.items()}
     for key, choices in values.items():
         if not choices:
