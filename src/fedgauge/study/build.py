@@ -84,14 +84,20 @@ def _train_arguments(study: Study) -> dict[str, Any]:
         "metric": _name_or_code(study.metric, study.folder),
     }
     if study.personalization is not None:
-        with explained("personalization: "):
-            given["personalization"] = _construct(FineTune, study.personalization)
+        given["personalization"] = _fine_tuning(study.personalization)
     if study.switch is not None:
         with explained("switch: "):
             settings = dict(study.switch)
             check_choice("rule", rule := settings.pop("rule", "auto"), RULES)
             given["switch"] = _construct(RULES[rule], settings)
     return given
+
+
+def _fine_tuning(table: Any) -> FineTune:
+    with explained("personalization: "):
+        if not isinstance(table, dict):
+            raise FedgaugeError(f"must be one table, such as {{epochs = 5}}, not {table!r}")
+        return _construct(FineTune, table)
 
 
 def _name_or_code(given: str | None, folder: Path) -> Any:
@@ -109,7 +115,9 @@ def _search(label: str, table: dict[str, Any], study: Study, shared: Mapping[str
     # Training alone sends nothing, so its rounds are no budget that others must share.
     own_keys = [*OWN_TRAINING_KEYS, *["rounds"] * (label == "separate")]
     for key in table:
-        check_choice("key", key, ["use", *_field_names(kind), *own_keys])
+        check_choice("key", key, ["use", *_field_names(kind), *own_keys, "personalization"])
+    if "personalization" in table:
+        shared = {**shared, "personalization": _fine_tuning(table.pop("personalization"))}
     values = {key: given if isinstance(given, list) else [given] for key, given in table.items()}
     for key, choices in values.items():
         if not choices:
@@ -127,7 +135,13 @@ def _search(label: str, table: dict[str, Any], study: Study, shared: Mapping[str
             replace(algorithm, **{key: choice})  # Its own checks, before anything trains.
     own = {k: v for k, v in default_options(algorithm, settings).items() if k not in values}
     return Search(
-        label, algorithm, settings, tuple(dict.fromkeys(rates)), options | own, tuple(options)
+        label,
+        algorithm,
+        settings,
+        rates=tuple(dict.fromkeys(rates)),
+        options=options | own,
+        listed=tuple(options),
+        keeps_curve=bool(settings["evaluate_every"]) and study.switch is None,
     )
 
 

@@ -67,6 +67,8 @@ class Search:
     """Values to try besides the learning rate. The search starts from the first of each."""
     listed: tuple[str, ...] = ()
     """The options whose values the user gave; all of those must be tried."""
+    keeps_curve: bool = False
+    """Whether each run gives its own switch curve, which spares a further run to draw one."""
 
     @property
     def role(self) -> Role:
@@ -82,7 +84,8 @@ class Search:
         own = {name: setting[name] for name in setting if name in field_values(self.algorithm)}
         algorithm = replace(self.algorithm, **own) if own else self.algorithm  # type: ignore[type-var]
         settings = {**self.settings, **{n: v for n, v in setting.items() if n not in own}}
-        if not algorithm.has_global_model or self.role != "federated":
+        can_switch = algorithm.has_global_model and self.role == "federated"
+        if not can_switch:
             settings.pop("switch", None)
         if not settings.get("evaluate_every"):
             settings["evaluate_every"] = max(1, settings["rounds"] // EVALUATIONS)
@@ -94,6 +97,7 @@ class Search:
             settings,
             problem.seed,
             best_round,
+            curve_rules=() if self.keeps_curve and can_switch else None,
         )
 
 

@@ -53,8 +53,10 @@ def federated(all_tuned: Iterable[Tuned]) -> list[Tuned]:
 def switch_curve(
     picks: Iterable[Pick | None], federation: Federation
 ) -> Plan[Mapping[str, Any] | None]:
-    """From one more run, over the whole budget, of the first pick that has a global model."""
+    """Of the first pick with a global model: its own, or from one more run of the whole budget."""
     for pick in picks:
+        if pick and (own := pick.attempt.result.switch_curve):
+            return {**own, "algorithm": pick.label}
         if pick and (trial := pick.attempt.trial).algorithm.has_global_model:
             rule = trial.settings.get("switch")
             every = max(1, min(trial.settings["evaluate_every"], trial.settings["rounds"] // 15))

@@ -114,7 +114,7 @@ def _matched_rounds(trial: Trial, search: Search, protocol: Protocol) -> Plan[in
     rounds: int = trial.settings["rounds"]
     short = {"rounds": min(rounds, _PROBE_ROUNDS), "evaluate_every": None, "switch": None}
     # Cost does not depend on the rate, and at this one nothing diverges before it is counted.
-    own = replace(trial, settings={**trial.settings, **short, "lr": 1e-6})
+    own = replace(trial, settings={**trial.settings, **short, "lr": 1e-6}, curve_rules=None)
     plain = replace(own, algorithm=FedAvg(), settings={**search.settings, **short, "lr": 1e-6})
     column = "gradient_evaluations" if protocol.match == "gradients" else "bytes_sent"
     cost, yardstick = (float(r.by_round[column].sum()) for r in (yield [own, plain]))

@@ -53,7 +53,7 @@ def cifar10(
     else:
         paths = [CIFAR10.locate(_ARCHIVE, folder)]
         pairs = _read_archive(paths[0], names)
-    return deal_images(pairs, _CLASSES, origin_of("CIFAR-10", files, paths), dealing)
+    return deal_images(pairs, _CLASSES, origin_of("CIFAR-10", files, paths), files, dealing)
 
 
 def _read_batch(path: Path) -> tuple[Array, Array]:

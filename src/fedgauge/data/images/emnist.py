@@ -68,7 +68,9 @@ def emnist(
             labels = labels - 1
         # The files store every image transposed.
         pairs.append((np.ascontiguousarray(images.swapaxes(1, 2)[:, None]), labels))
-    return deal_images(pairs, _CLASSES[split], origin_of(f"EMNIST {split}", files, paths), dealing)
+    return deal_images(
+        pairs, _CLASSES[split], origin_of(f"EMNIST {split}", files, paths), files, dealing
+    )
 
 
 def _file_names(split: str, part: str) -> list[str]:

@@ -48,7 +48,8 @@ def mnist(
     """70,000 digits of shape (1, 28, 28), scaled to 0..1 and dealt as by `federate`.
 
     Read from `folder` or `$FEDGAUGE_DATA/mnist`, else downloaded. `files` picks the published
-    "train" or "test" files alone.
+    "train" or "test" files alone; with "published", clients train on the former and share out the
+    latter at random as their test rows.
     """
     return _load("MNIST", MNIST, string.digits, folder, files, dealing)
 
@@ -76,4 +77,4 @@ def _load(
         check_grey_pair(images, labels, str(own[0]))
         pairs.append((images[:, None], labels))
         paths += own
-    return deal_images(pairs, class_names, origin_of(title, files, paths), dealing)
+    return deal_images(pairs, class_names, origin_of(title, files, paths), files, dealing)

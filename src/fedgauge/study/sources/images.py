@@ -1,6 +1,8 @@
 """`[data]` for the standard image sets."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import model_validator
 
 from fedgauge import data
 from fedgauge.data.images.emnist import EmnistSplit
@@ -16,21 +18,28 @@ class DigitsSource(PooledSource):
         return data.digits(**self.arguments())
 
 
-class ImageSource(PooledSource):
-    source: Literal["mnist", "fashion_mnist", "cifar10"]
+class PublishedSource(PooledSource):
     folder: StudyPath | None = None
     files: Files = "all"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_default_test_share(cls, given: Any) -> Any:
+        has_own_test = isinstance(given, dict) and given.get("files") == "published"
+        return {"test_share": None, **given} if has_own_test else given
+
+
+class ImageSource(PublishedSource):
+    source: Literal["mnist", "fashion_mnist", "cifar10"]
 
     def read(self) -> data.Federation:
         load = {"mnist": data.mnist, "fashion_mnist": data.fashion_mnist, "cifar10": data.cifar10}
         return load[self.source](**self.arguments())
 
 
-class EmnistSource(PooledSource):
+class EmnistSource(PublishedSource):
     source: Literal["emnist"]
     split: EmnistSplit = "balanced"
-    folder: StudyPath | None = None
-    files: Files = "all"
 
     def read(self) -> data.Federation:
         return data.emnist(**self.arguments())

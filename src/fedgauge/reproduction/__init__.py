@@ -1,0 +1,1 @@
+"""The shipped experiments: their studies, and what their results say of published claims."""
