@@ -14,15 +14,17 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from fedgauge.engines.allocation import empty_rows
 from fedgauge.engines.autograd import differentiate, noise_of, track_buffers_
 from fedgauge.engines.batches import Batches
-from fedgauge.engines.convolution import SkippingZeros
 from fedgauge.engines.engine import Engine, gather
+from fedgauge.engines.layers.mode import QuickLayers
 from fedgauge.engines.losses import Loss
-from fedgauge.engines.optimizer import Descent, Stepper
+from fedgauge.engines.optimizer import Descent
+from fedgauge.engines.piece_stepper import PieceStepper
 from fedgauge.engines.threads import in_parallel
 from fedgauge.models.layout import Layout
 from fedgauge.models.network import Network, recording_input
 
 PREDICTION_BLOCK = 512
+IMAGE_BLOCK = 96
 
 
 def is_heavy(layout: Layout) -> bool:
@@ -83,11 +85,10 @@ class ReferenceEngine(Engine):
         with self.running() if workers > 1 else nullcontext():
             in_parallel(serve, workers, self.threads)
 
-    def _convolutions(self) -> AbstractContextManager[object]:
-        """Skipping zeros uses one thread, and BatchNorm leaves no zeros to skip."""
-        may_gain = self.layout.has_convolutions and not self.network.traits.couples_rows
+    def _layers(self) -> AbstractContextManager[object]:
+        """The quick layers use one thread."""
         alone = self.network.device.type == "cpu" and torch.get_num_threads() == 1
-        return SkippingZeros() if may_gain and alone else nullcontext()
+        return QuickLayers() if self.layout.has_convolutions and alone else nullcontext()
 
     def _loss(
         self,
@@ -116,19 +117,13 @@ class ReferenceEngine(Engine):
 
         def train(network: Network, client: int) -> None:
             own, first = slice(client, client + 1), batches.first_batch[client]
-            stepper, own_descent = Stepper(self.layout), descent.of(own)
-            # Differentiating by the whole row would allocate a new one in every step.
-            gradient = empty_rows(rows[own])
-            pieces = network.split(gradient[0, columns])
+            stepper = PieceStepper(self.layout, rows[own], descent.of(own))
             # `data` has a version counter of its own, which other threads' steps leave alone.
             leaves = [p.requires_grad_() for p in network.split(rows[client, columns].data)]
             for batch in range(first, first + batches.steps[client]):
-                with torch.enable_grad(), self._convolutions():
+                with torch.enable_grad(), self._layers():
                     loss, buffers = self._loss(network, leaves, rows[client], batches, batch)
-                found = torch.autograd.grad(loss, leaves, materialize_grads=True)
-                for piece, values in zip(pieces, found, strict=True):
-                    piece.copy_(values)
-                stepper.step_(rows[own], gradient, own_descent)
+                stepper.step_(torch.autograd.grad(loss, leaves, materialize_grads=True))
                 track_buffers_(rows[own, self.layout.buffers], buffers, descent.mask)
 
         self._for_each(batches, train)
@@ -140,7 +135,7 @@ class ReferenceEngine(Engine):
         def find(network: Network, client: int) -> None:
             vector = None if vectors is None else vectors[client, columns]
             parameters = rows[client, columns].detach().requires_grad_()
-            with torch.enable_grad():
+            with torch.enable_grad(), self._layers() if vector is None else nullcontext():
                 loss, _ = self._loss(
                     network, parameters, rows[client], batch, batch.first_batch[client]
                 )
@@ -163,8 +158,12 @@ class ReferenceEngine(Engine):
         owned = torch.split(index, batches.client_sizes.tolist())
         results: list[list[Tensor]] = [[] for _ in owned]
 
+        # Feature maps are large, and a small block keeps them in the processor's cache.
+        has_maps = self.layout.has_convolutions and self.network.device.type == "cpu"
+        block_size = IMAGE_BLOCK if has_maps else PREDICTION_BLOCK
+
         def forward(network: Network, client: int) -> None:
-            for block in torch.split(owned[client], PREDICTION_BLOCK):
+            for block in torch.split(owned[client], block_size):
                 x = batches.examples.x[block]
                 results[client].append(self._forward(network, rows[client], x, features))
 
@@ -176,7 +175,7 @@ class ReferenceEngine(Engine):
     @torch.no_grad()
     def _forward(self, network: Network, row: Tensor, x: Tensor, features: bool) -> Tensor:
         last = network.running.module.get_submodule(network.traits.call_order[-1])
-        with recording_input(last, enabled=features) as seen, noise_of(network, 0):
+        with recording_input(last, enabled=features) as seen, noise_of(network, 0), self._layers():
             outputs, _ = network.call(
                 row[self.layout.parameters],
                 row[self.layout.buffers],

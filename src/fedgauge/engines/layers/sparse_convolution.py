@@ -4,17 +4,16 @@ Max pooling passes an error back to one position in four, and a ReLU drops half 
 out the rest saves most of the backward pass, which is over half of a small CNN's time.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from fedgauge.engines.fused.records import Floats
 from fedgauge.engines.fused.vectors import add_multiple, address, advance, entry_point
+from fedgauge.engines.layers.images import Gradients, Pair, as_array, plain_convolution_backward
 
 _DENSEST = 0.26
 """The share of non-zero errors up to which skipping beats PyTorch's dense pass."""
@@ -22,52 +21,29 @@ _SHORTEST_RUN = 48
 """Kernel width times input channels; shorter runs do not fill the vector units."""
 
 
-class SkippingZeros(TorchFunctionMode):
-    """Within it, suitable `conv2d` calls of this thread get that backward pass."""
-
-    def __torch_function__(
-        self,
-        function: Callable[..., Any],
-        types: Any,
-        arguments: Sequence[Any] = (),
-        options: dict[str, Any] | None = None,
-    ) -> Any:
-        if function is torch.conv2d and not options and _is_suitable(arguments):
-            x, weight, bias, _, padding, *_ = arguments
-            return _Convolution.apply(x, weight, bias, padding)  # type: ignore[no-untyped-call]
-        return function(*arguments, **(options or {}))
+def suits(weight: Tensor) -> bool:
+    return weight.shape[1] * weight.shape[3] >= _SHORTEST_RUN and torch.is_grad_enabled()
 
 
-def _is_suitable(arguments: Sequence[Any]) -> bool:
-    """Only the call that `nn.Conv2d` makes, without stride, dilation or groups."""
-    match arguments:
-        case (x, weight, _, (1, 1), (int(), int()), (1, 1), 1):
-            is_long = weight.shape[1] * weight.shape[3] >= _SHORTEST_RUN
-            is_float = x.dtype == weight.dtype == torch.float32
-            return bool(is_long and is_float and x.ndim == 4 and x.is_cpu)
-    return False
-
-
-class _Convolution(torch.autograd.Function):
+class SparseConvolution(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, int]
+        context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, padding: Pair
     ) -> Tensor:
         context.save_for_backward(x, weight)
         context.padding = padding
         return torch.conv2d(x, weight, bias, 1, padding)
 
     @staticmethod
-    def backward(context: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, errors: Tensor) -> Gradients:
         (x, weight), (top, left) = context.saved_tensors, context.padding
         wanted = context.needs_input_grad[:3]
         if torch.is_grad_enabled() or not _is_sparse(errors):
-            shape = [len(weight)], [1, 1], [top, left], [1, 1], False, [0, 0], 1
-            return *torch.ops.aten.convolution_backward(errors, x, weight, *shape, wanted), None
+            return plain_convolution_backward(context, errors)
         padded = functional.pad(x.permute(0, 2, 3, 1), (0, 0, left, left, top, top))
-        images, filters = np.ascontiguousarray(padded.numpy(force=True)), _channels_last(weight)
+        images, filters = np.ascontiguousarray(padded.numpy(force=True)), as_array(weight)
         found = np.zeros_like(images), np.zeros_like(filters), np.zeros(len(filters), np.float32)
-        _spread_errors(_channels_last(errors), images, filters, *found)
+        _spread_errors(as_array(errors), images, filters, *found)
         to_images, to_filters, to_bias = map(torch.from_numpy, found)
         to_x = to_images[:, top : top + x.shape[2], left : left + x.shape[3]]
         results = to_x.permute(0, 3, 1, 2), to_filters.permute(0, 3, 1, 2), to_bias
@@ -78,10 +54,6 @@ def _is_sparse(errors: Tensor) -> bool:
     """Judged by a few images, since either answer gives the right result."""
     sample = errors[:4].numpy(force=True)
     return bool(np.count_nonzero(sample != 0) <= _DENSEST * sample.size)
-
-
-def _channels_last(values: Tensor) -> Floats:
-    return values.permute(0, 2, 3, 1).contiguous().numpy(force=True)
 
 
 @entry_point
