@@ -200,3 +200,23 @@ def test_real_emnist_is_upright_and_named_as_its_mapping_file_says(real_data):
     assert federation.rows + sum(federation.origin.dropped.values()) == 116_323
     letter_t = federation.test.x[federation.test.y == 10 + string.ascii_uppercase.index("T")]
     assert letter_t[..., :10, :].sum() > 2 * letter_t[..., 18:, :].sum()
+
+
+def test_published_test_images_are_shared_out_and_never_trained_on(tmp_path):
+    def files(start, shades):
+        names = (f"{start}-{kind}-ubyte.gz" for kind in ("images-idx3", "labels-idx1"))
+        images = [np.full((28, 28), shade, dtype=np.uint8) for shade in shades]
+        return grey_files(*names, images, [shade % 10 for shade in shades])
+
+    def shades(split):
+        return sorted(np.rint(255 * split.x[:, 0, 0, 0]).astype(int))
+
+    write_files(tmp_path, files("train", range(40)) | files("t10k", range(100, 112)))
+    options = {"folder": tmp_path, "files": "published", "clients": 3, "partition": "shards"}
+    federation = fg.data.mnist(**options, validation_share=0, unseen_clients=1)
+    assert sorted(shades(federation.train) + shades(federation.unseen.train)) == list(range(40))
+    assert shades(federation.test) == shades(federation.unseen.test) == list(range(100, 112))
+    assert federation.test.sizes.tolist() == [4, 4, 4]
+    assert (np.rint(255 * federation.test.x[:, 0, 0, 0]) % 10 == federation.test.y).all()
+    with pytest.raises(fg.FedgaugeError, match="test_share does not apply"):
+        fg.data.mnist(**options, test_share=0.1)

@@ -205,3 +205,34 @@ def test_the_mnist_example_runs_on_the_fused_engine(real_data, request):
     assert (summary["clients"], summary["rows"]["used"]) == (100, 70_000)
     assert {entry["engine"] for entry in summary["algorithms"].values()} == {"fused"}
     assert np.min([entry["score"] for entry in summary["algorithms"].values()]) > 0.5
+
+
+def test_an_algorithm_can_set_its_own_evaluations_and_fine_tuning(tmp_path):
+    changes = [
+        "algorithms.fedavg.evaluate_every=3",
+        "algorithms.fedavg.personalization={steps = 0}",
+        "algorithms.separate.rounds=4",
+        "tuning.round=last",
+    ]
+    rounds = fg.run_study(write_study(tmp_path), overrides=changes, threads=1).tables["rounds"]
+    evaluated = {label: sorted(set(own)) for label, own in rounds.groupby("algorithm")["round"]}
+    assert evaluated == {"fedavg": [3, 6], "scaffold": [2, 4, 6], "separate": [2, 4]}
+    is_unchanged = (rounds["distance"] == 0).groupby(rounds["algorithm"]).all()
+    assert (is_unchanged["fedavg"], is_unchanged["scaffold"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [("rounds=3", "'rounds'"), ("personalization=[{steps = 1}]", "must be one table")],
+)
+def test_own_rounds_and_lists_of_fine_tuning_are_refused(change, message, tmp_path):
+    with pytest.raises(fg.FedgaugeError, match=message):
+        fg.run_study(write_study(tmp_path), overrides=[f"algorithms.fedavg.{change}"])
+
+
+def test_the_switch_curve_is_that_of_a_run_already_made(tmp_path):
+    result = fg.run_study(write_study(tmp_path), threads=1)
+    curve, rounds = result.summary["switch_curve"], result.tables["rounds"]
+    runs = rounds[rounds["algorithm"] == curve["algorithm"]].groupby("seed")["personal_test"]
+    assert curve["rounds"] == [2, 4, 6]
+    assert any(list(own) == pytest.approx(curve["scores"]["personal_test"]) for _, own in runs)

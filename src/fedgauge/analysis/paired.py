@@ -93,7 +93,7 @@ class Jackknife:
         parts = [(from_rows, groups - 1)]
         if (seeds := len(by_seed)) > 1:
             parts.append((float(mean_of_defined(by_seed).var(ddof=1)) / seeds, seeds - 1))
-        half = _half_width(parts)
+        half = half_width(parts)
         return Gain(mean, (mean - half, mean + half), by_client, client_variances)
 
     def _variance(self, left_out: Array) -> Array:
@@ -102,7 +102,7 @@ class Jackknife:
         return variance * self._overlap
 
 
-def _half_width(parts: list[tuple[float, int]]) -> float:
+def half_width(parts: list[tuple[float, int]]) -> float:
     """For a sum of (variance, degrees of freedom), by Welch and Satterthwaite's rule."""
     total = sum(variance for variance, _ in parts)
     if total == 0:

@@ -119,7 +119,7 @@ def tabulate_sweep(
 ) -> dict[str, pd.DataFrame]:
     """Each table of a comparison, with a column for each swept key in front."""
     columns = pd.DataFrame(
-        {key: _as_column([point.summary["values"][key] for point in points]) for key in keys}
+        {key: as_column([point.summary["values"][key] for point in points]) for key in keys}
     )
     tables = {}
     for name in points[0].tables:
@@ -134,6 +134,6 @@ def is_numeric(values: Sequence[Any]) -> bool:
     return all(type(value) in (int, float) for value in values)
 
 
-def _as_column(values: list[Any]) -> list[Any]:
+def as_column(values: list[Any]) -> list[Any]:
     is_plain = is_numeric(values) or all(isinstance(value, bool) for value in values)
     return values if is_plain else [value_text(value) for value in values]

@@ -56,12 +56,13 @@ def run_watched(
     watcher: Watcher,
     ray: str | None = None,
     trackers: Sequence[Tracker] = (),
+    command: str | None = None,
 ) -> Result:
     sweep = read_sweep(path, overrides)
     study = sweep.points[0].study
     words = ["fedgauge", *(["demo"] if path == DEMO else ["run", str(path)])]
     words += [word for override in overrides for word in ("--set", override)]
-    about = {"name": study.name, "command": shlex.join(words), "study": sweep.resolved()}
+    about = {"name": study.name, "command": command or shlex.join(words), "study": sweep.resolved()}
     watcher.working_on("preparing", 0)
     if sweep.keys:
         noted_by_point = rehearse_sweep(sweep, watcher)

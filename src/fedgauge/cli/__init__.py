@@ -10,6 +10,7 @@ import typer
 from fedgauge.cli.comparing import compare, predict
 from fedgauge.cli.inspect import inspect
 from fedgauge.cli.listing import list_available
+from fedgauge.cli.reproduce import reproduce
 from fedgauge.cli.studies import demo, report, run
 from fedgauge.errors import FedgaugeError
 
@@ -17,6 +18,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(demo)
 app.command()(compare)
 app.command()(run)
+app.command()(reproduce)
 app.command()(inspect)
 app.command("list")(list_available)
 app.command()(predict)

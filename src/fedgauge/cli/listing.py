@@ -52,7 +52,21 @@ def _metrics() -> Listing:
     return ("Metric", "Task", "Better"), lines, "The first of each task is its default."
 
 
-_LISTINGS = {"algorithms": _algorithms, "data": _data, "models": _models, "metrics": _metrics}
+def _experiments() -> Listing:
+    from fedgauge.reproduction.catalog import EXPERIMENTS
+
+    lines = [(name, each.covers) for name, each in EXPERIMENTS.items()]
+    folder = next(iter(EXPERIMENTS.values())).study.parent
+    return ("Name", "Covers"), lines, f"For fedgauge reproduce. The study files are in {folder}."
+
+
+_LISTINGS = {
+    "algorithms": _algorithms,
+    "data": _data,
+    "models": _models,
+    "metrics": _metrics,
+    "experiments": _experiments,
+}
 
 
 def list_available(
@@ -60,7 +74,7 @@ def list_available(
         str | None, typer.Argument(help=f"One of {', '.join(_LISTINGS)}; by default all.")
     ] = None,
 ) -> None:
-    """List the algorithms, data sources, models and metrics."""
+    """List the algorithms, data sources, models, metrics and experiments."""
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -1,7 +1,8 @@
 """`fedgauge run`, `demo` and `report`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,6 +17,10 @@ from fedgauge.cli.options import (
     result_folder,
 )
 
+if TYPE_CHECKING:
+    from fedgauge.api.tracking import Tracker
+    from fedgauge.report.result import Result
+
 
 def run(
     study: Annotated[Path, typer.Argument(help="A study file, or an earlier summary.json.")],
@@ -28,23 +33,36 @@ def run(
     tensorboard: TensorBoard = False,
 ) -> None:
     """Run a study or a sweep: tune the algorithms, repeat them over seeds, and compare them."""
-    from fedgauge.api.studies import estimate_study, run_watched
+    from fedgauge.api.studies import estimate_study
     from fedgauge.api.tracking import tensorboard_tracker
     from fedgauge.cli.sweeps import show_estimate, show_study
-    from fedgauge.cli.terminal import progress_bar
 
     folder, changes = result_folder(out, study), overrides or []
     if dry_run:
         show_estimate(estimate_study(study, changes, folder, threads), as_json=as_json)
         return
     trackers = [tensorboard_tracker(folder)] if tensorboard else []
+    show_study(run_with_progress(study, changes, folder, threads, ray, trackers), as_json=as_json)
+
+
+def run_with_progress(
+    study: Path,
+    overrides: Sequence[str],
+    folder: Path,
+    threads: int | None,
+    ray: str | None,
+    trackers: Sequence["Tracker"] = (),
+    command: str | None = None,
+) -> "Result":
+    from fedgauge.api.studies import run_watched
+    from fedgauge.cli.terminal import progress_bar
+
     with progress_bar() as watcher:
         try:
-            result = run_watched(study, changes, folder, threads, watcher, ray, trackers)
+            return run_watched(study, overrides, folder, threads, watcher, ray, trackers, command)
         except KeyboardInterrupt:
             watcher.note("Interrupted. Finished trials are kept; repeat the command to resume.")
             raise
-    show_study(result, as_json=as_json)
 
 
 def demo(

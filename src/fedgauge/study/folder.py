@@ -13,8 +13,9 @@ from filelock import FileLock, Timeout
 from fedgauge.errors import FedgaugeError
 from fedgauge.study.store import FORMAT, TrialStore, check_format, write_atomically, writing
 
+FINDINGS = "findings"
 # The summary is the first to be moved away, so that a folder which has one is complete.
-OUTPUTS = ("summary.json", "report.html", "study.toml", "tables", "figures", "models")
+OUTPUTS = ("summary.json", "report.html", "study.toml", "tables", "figures", "models", FINDINGS)
 _MARKER = ".fedgauge"
 
 

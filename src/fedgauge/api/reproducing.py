@@ -1,0 +1,50 @@
+"""Runs a shipped study as any other, then sets its result beside the published claims."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedgauge.errors import check_choice
+from fedgauge.report.result import Result
+from fedgauge.reproduction.catalog import EXPERIMENTS, Experiment
+from fedgauge.reproduction.document import judge, write_findings
+from fedgauge.reproduction.findings import Findings
+from fedgauge.study.folder import FINDINGS, claim
+
+SCALES = ("quick", "paper")
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    experiment: Experiment
+    scale: str
+    changes: Sequence[str]
+    """The user's own overrides."""
+
+    @classmethod
+    def named(cls, name: str, scale: str, changes: Sequence[str]) -> "Reproduction":
+        check_choice("experiment", name, EXPERIMENTS)
+        check_choice("scale", scale, SCALES)
+        return cls(EXPERIMENTS[name], scale, changes)
+
+    @property
+    def overrides(self) -> list[str]:
+        return [*self.experiment.quick * (self.scale == "quick"), *self.changes]
+
+    @property
+    def command(self) -> str:
+        words = ["fedgauge", "reproduce", self.experiment.name, "--scale", self.scale]
+        return shlex.join(words + [word for change in self.changes for word in ("--set", change)])
+
+    def findings(self, result: Result) -> Findings:
+        scale = "Paper scale" if self.scale == "paper" else "Quick scale, no test of the paper"
+        return judge(
+            self.experiment, result, self.command, scale + ", with changes" * bool(self.changes)
+        )
+
+    def publish(self, result: Result, folder: Path) -> Findings:
+        findings = self.findings(result)
+        with claim(folder):
+            write_findings(findings, folder / FINDINGS)
+        return findings

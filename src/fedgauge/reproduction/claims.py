@@ -1,0 +1,111 @@
+"""A claim names the range in which a quantity lies. Its interval decides whether it does."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from pydantic import BaseModel
+
+from fedgauge.data.split import Array
+from fedgauge.reproduction.estimates import Estimate, estimate
+
+Verdict = Literal["reproduced", "not reproduced", "inconclusive", "not measured"]
+Unit = Literal["points", "%", "rounds", "times", "norm", "count"]
+Range = tuple[float, float]
+
+TOLERANCE = 1.0
+"""Points of accuracy within which two scores count as alike."""
+
+MORE: Range = (0, math.inf)
+ALIKE: Range = (-TOLERANCE, TOLERANCE)
+NO_MORE: Range = (-math.inf, TOLERANCE)
+NO_LESS: Range = (-TOLERANCE, math.inf)
+LONGER: Range = (1, math.inf)
+
+_FORMATS = {
+    "points": "+.1f",
+    "%": ".1f",
+    "rounds": ".0f",
+    "times": ".2f",
+    "norm": "+.1f",
+    "count": "+.0f",
+}
+_SUFFIXES = {"%": "%", "rounds": " rounds", "times": " times"}
+
+
+def about(value: float) -> Range:
+    """Within a factor of two."""
+    return value / 2, value * 2
+
+
+def decide(found: Estimate, claimed: Range) -> Verdict:
+    low, high = claimed
+    if math.isnan(found.value):
+        return "not measured"
+    if (low < found.low or math.isinf(low)) and (found.high < high or math.isinf(high)):
+        return "reproduced"
+    return "not reproduced" if found.high < low or high < found.low else "inconclusive"
+
+
+def number(value: float, unit: Unit = "points") -> str:
+    if math.isnan(value):
+        return "n/a"
+    return format(value, _FORMATS[unit]).replace("-", "−").replace("inf", "∞")
+
+
+def described(found: Estimate | Array, unit: Unit = "points") -> str:
+    found = found if isinstance(found, Estimate) else estimate(found)
+    if math.isnan(found.value):
+        return "n/a"
+    value = number(found.value, unit) + _SUFFIXES.get(unit, "")
+    if found.low == found.high:
+        return value
+    return f"{value} ({number(found.low, unit)} to {number(found.high, unit)})"
+
+
+def _range_text(claimed: Range) -> str:
+    low, high = (f"{end:g}".replace("-", "−") for end in claimed)
+    if math.isinf(claimed[1]):
+        return f"over {low}"
+    return f"under {high}" if math.isinf(claimed[0]) else f"{low} to {high}"
+
+
+class Check(BaseModel):
+    what: str
+    claimed: str
+    measured: str
+    verdict: Verdict
+
+
+class Claim(BaseModel):
+    says: str
+    checks: list[Check]
+
+    @property
+    def verdict(self) -> Verdict:
+        """It stands only if all its parts do, and falls with any one."""
+        verdicts = {check.verdict for check in self.checks} or {"not measured"}
+        if len(verdicts) == 1:
+            return verdicts.pop()
+        return "not reproduced" if "not reproduced" in verdicts else "inconclusive"
+
+
+def check(what: str, found: Estimate | Array, claimed: Range, unit: Unit = "points") -> Check:
+    found = found if isinstance(found, Estimate) else estimate(found)
+    return Check(
+        what=what,
+        claimed=_range_text(claimed),
+        measured=described(found, unit),
+        verdict=decide(found, claimed),
+    )
+
+
+def claim(
+    says: str, claimed: Range, found: Mapping[str, Estimate | Array], unit: Unit = "points"
+) -> Claim:
+    """That each of the quantities in `found` lies in one range."""
+    return joined(says, (check(what, each, claimed, unit) for what, each in found.items()))
+
+
+def joined(says: str, checks: Iterable[Check]) -> Claim:
+    return Claim(says=says, checks=list(checks))

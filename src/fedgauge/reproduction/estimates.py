@@ -1,0 +1,68 @@
+"""Means with 95% intervals, from arrays of `[seeds, clients]`. NaN marks what is missing."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedgauge.analysis.paired import half_width, mean_of_defined
+from fedgauge.data.split import Array
+
+NOTHING = np.full((1, 1), np.nan)
+"""Stands for the scores of a run that was not made, and makes any difference missing too."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float = -math.inf
+    high: float = math.inf
+
+    @classmethod
+    def exact(cls, value: float) -> "Estimate":
+        return cls(value, value, value)
+
+
+def estimate(values: Array) -> Estimate:
+    """Clients and seeds both count as samples; the clients' spread includes test rows' noise."""
+    by_client, by_seed = mean_of_defined(values, axis=0), mean_of_defined(values, axis=1)
+    samples = [means[~np.isnan(means)] for means in (by_client, by_seed)]
+    parts = [(float(s.var(ddof=1)) / len(s), len(s) - 1) for s in samples if len(s) > 1]
+    mean = float(mean_of_defined(by_client))
+    if not parts:
+        return Estimate(mean)
+    half = half_width(parts)
+    return Estimate(mean, mean - half, mean + half)
+
+
+@dataclass(frozen=True)
+class Waits:
+    """For each seed, the round in which something first happened."""
+
+    rounds: Array
+    """The last round of the run, where it never did."""
+    is_cut: Array
+    """Where it never did."""
+
+    def typical(self) -> Estimate:
+        """The geometric mean, which is only a lower bound if a run ended too soon."""
+        return _from_logs(np.log(self.rounds), may_be_less=False, may_be_more=any(self.is_cut))
+
+    def over(self, other: "Waits") -> Estimate:
+        """How many times as long these took."""
+        logs = np.log(self.rounds / other.rounds)
+        return _from_logs(logs, may_be_less=any(other.is_cut), may_be_more=any(self.is_cut))
+
+
+def first_time(rounds: Array, happened: Array) -> Waits:
+    """`happened` is `[seeds, rounds]`."""
+    if not len(rounds):
+        return Waits(NOTHING[0], np.zeros(1, dtype=bool))
+    ever = np.asarray(happened.any(axis=1))
+    return Waits(np.where(ever, rounds[happened.argmax(axis=1)], rounds[-1]), ~ever)
+
+
+def _from_logs(logs: Array, *, may_be_less: bool, may_be_more: bool) -> Estimate:
+    found = estimate(logs[:, None])
+    low = 0.0 if may_be_less else math.exp(found.low)
+    return Estimate(math.exp(found.value), low, math.inf if may_be_more else math.exp(found.high))

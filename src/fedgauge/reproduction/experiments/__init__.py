@@ -1,0 +1,1 @@
+"""For each experiment, a function from its points to its findings."""

@@ -1,0 +1,87 @@
+"""Which algorithm wins where, and where nothing beats the two simple choices."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedgauge.reproduction.claims import described, number
+from fedgauge.reproduction.estimates import estimate
+from fedgauge.reproduction.findings import Cell, Finding, Table, cells, gain_cell
+from fedgauge.reproduction.points import Point, Points
+
+_YARDSTICK = "fedavg_long"
+_REACH = 8.0
+
+
+def _contenders(point: Point) -> tuple[str, ...]:
+    entries = point.summary.get("algorithms", {})
+    return tuple(name for name, entry in entries.items() if entry["role"] != "reference")
+
+
+def _winner_cell(point: Point) -> Cell:
+    if not (winner := point.summary.get("winner")):
+        return Cell(text="n/a")
+    beats = [estimate(point.lead(winner, simple)).low > 0 for simple in ("separate", _YARDSTICK)]
+    if not beats[0]:
+        finding = "Training alone\nis not beaten"
+    else:
+        finding = "Another method\ndoes better" if beats[1] else "Fine-tuned FedAvg\nis not beaten"
+    return Cell(text=f"{finding}\n\nBest: {winner}")
+
+
+def winners(points: Points) -> Iterator[Finding]:
+    similarities, shifts = points.tried("model_similarity"), points.tried("input_shift")
+    at = {
+        f"{value:g}\n{by:g}": points.at(model_similarity=value, input_shift=by)
+        for value in similarities
+        for by in shifts
+    }
+    won = {place: (p, p.summary["winner"]) for place, p in at.items() if p.summary.get("winner")}
+    yield Table(
+        caption="The winner on validation rows, its test accuracy, and its lead in points.",
+        headings=[
+            "Similarity, shift",
+            "Winner",
+            "Accuracy",
+            "Over training alone",
+            f"Over {_YARDSTICK}",
+            "Over fedavg",
+        ],
+        rows=[
+            [
+                place.replace("\n", ", "),
+                winner,
+                number(estimate(point.personal(winner)).value, "%") + "%",
+                *(
+                    "" if rival == winner else described(point.lead(winner, rival))
+                    for rival in ("separate", _YARDSTICK, "fedavg")
+                ),
+            ]
+            for place, (point, winner) in won.items()
+        ],
+    )
+    yield cells(
+        "winners",
+        "A choice is beaten if the interval of the winner's lead over it lies above 0.",
+        ("Model similarity", similarities),
+        ("Input shift", shifts),
+        [""],
+        lambda _, value, by: _winner_cell(points.at(model_similarity=value, input_shift=by)),
+    )
+
+    def mean_lead(name: str) -> float:
+        leads = [estimate(point.lead(name, _YARDSTICK)).value for point in at.values()]
+        return float(np.nan_to_num(np.mean(leads), nan=-np.inf))
+
+    names = dict.fromkeys(name for point in points for name in _contenders(point))
+    ranked = sorted((name for name in names if name != _YARDSTICK), key=mean_lead, reverse=True)
+    yield cells(
+        "leads",
+        f"Each algorithm's lead over {_YARDSTICK} in points, in brackets where the interval holds "
+        "0. The best on average is at the top.",
+        ("Model similarity, and input shift below it", list(at)),
+        ("", ranked),
+        [""],
+        lambda _, place, name: gain_cell(at[place].lead(name, _YARDSTICK)),
+        _REACH,
+    )

@@ -1,0 +1,234 @@
+"""Behrens's other teacher experiments (Figures 8, 9 and 11 to 13, and the central run)."""
+
+import math
+from collections.abc import Iterator
+
+from fedgauge.data.split import Array
+from fedgauge.reproduction.claims import ALIKE, MORE, NO_MORE, check, claim, described, joined
+from fedgauge.reproduction.experiments.behrens_dials import ACCURACY, COMPARED, FEDERATED, SEPARATE
+from fedgauge.reproduction.findings import NAMES, Finding, Table, cells, curves, gain_cell
+from fedgauge.reproduction.points import Point, Points
+
+_STEADY = (0.8, 1.25)
+"""Ratios of a distance that count as no change."""
+
+
+def unseen(points: Points) -> Iterator[Finding]:
+    point = points.at()
+    best = point.favourite(FEDERATED)
+    yield claim(
+        "Separate beats federation for the training clients.",
+        MORE,
+        {"Separate − the best": point.lead(SEPARATE, best)},
+    )
+    yield claim(
+        "Unseen clients do better from the global model than from scratch, in as many steps.",
+        MORE,
+        {NAMES[name]: point.lead(name, SEPARATE, group="unseen") for name in FEDERATED},
+    )
+    yield claim(
+        "FedAvg and FedProx give them a better start than SCAFFOLD.",
+        MORE,
+        {NAMES[name]: point.lead(name, "scaffold", group="unseen") for name in FEDERATED[:2]},
+    )
+    groups = {"training": "Training clients", "unseen": "Unseen clients"}
+    yield Table(
+        caption="Personal test accuracy. Under Alone, unseen clients train as long as the others.",
+        headings=["", *groups.values()],
+        rows=[
+            [NAMES[name], *(described(point.personal(name, group=group), "%") for group in groups)]
+            for name in (*COMPARED, "separate")
+        ],
+    )
+    yield curves(
+        "unseen",
+        "As Figure 8.",
+        ACCURACY,
+        {
+            title: {name: point.curve(name, "personal_test", group=group) for name in COMPARED}
+            for group, title in groups.items()
+        },
+    )
+
+
+def epochs(points: Points) -> Iterator[Finding]:
+    corners = {"Similar (0.95, 0)": 0.95, "Dissimilar (0.75, 10)": 0.75}
+
+    def at(value: float, count: int) -> Point:
+        return points.at(model_similarity=value, local_epochs=count)
+
+    def scaffold_lead(count: int) -> Array:
+        return at(0.95, count).lead("scaffold", "fedavg")
+
+    def gain(value: float, count: int) -> Array:
+        return at(value, count).lead(at(value, count).favourite(FEDERATED), SEPARATE)
+
+    yield claim(
+        "With one epoch, the algorithms differ little.",
+        ALIKE,
+        {
+            f"{NAMES[name]} − FedAvg at {value}": at(value, 1).lead(name, "fedavg")
+            for value in corners.values()
+            for name in FEDERATED[1:]
+        },
+    )
+    yield claim(
+        "With five, SCAFFOLD leads for similar models.",
+        MORE,
+        {"SCAFFOLD − FedAvg": scaffold_lead(5)},
+    )
+    yield claim(
+        "With ten, that lead shrinks.", MORE, {"at 5 − at 10": scaffold_lead(5) - scaffold_lead(10)}
+    )
+    yield claim(
+        "Dissimilar clients gain more from federation with more epochs.",
+        MORE,
+        {"gain at 10 − at 1": gain(0.75, 10) - gain(0.75, 1)},
+    )
+    labels = {NAMES[name]: name for name in FEDERATED}
+    yield cells(
+        "epochs",
+        "For Figure 9: points gained over Separate, in brackets where the interval holds 0.",
+        ("Local epochs", points.tried("local_epochs")),
+        ("", list(labels)),
+        corners,
+        lambda title, count, name: gain_cell(
+            at(corners[title], count).lead(labels[name], SEPARATE)
+        ),
+    )
+
+
+def labels(points: Points) -> Iterator[Finding]:
+    ways = points.tried("label_sampling")
+
+    def at(value: float) -> dict[str, Point]:
+        return {way: points.at(model_similarity=value, label_sampling=way) for way in ways}
+
+    def global_leads(value: float) -> dict[str, Array]:
+        return {way: p.global_("scaffold") - p.global_("fedavg") for way, p in at(value).items()}
+
+    yield claim("At 0.95, SCAFFOLD's global model beats FedAvg's.", MORE, global_leads(0.95))
+    yield claim(
+        "That lead does not carry over to the personal models.",
+        NO_MORE,
+        {way: point.lead("scaffold", "fedavg") for way, point in at(0.95).items()},
+    )
+    yield claim("At 0.75, their global models are on a par.", ALIKE, global_leads(0.75))
+    yield claim(
+        "At 0.75, FedAvg's personal models beat SCAFFOLD's.",
+        MORE,
+        {way: point.lead("fedavg", "scaffold") for way, point in at(0.75).items()},
+    )
+    for model in ("global", "personal"):
+        yield curves(
+            model,
+            f"As Figure 11: the {model} models, by similarity and way of drawing rows.",
+            f"{model.capitalize()} test accuracy (%)",
+            {
+                f"{value:g}, {way}": {name: point.curve(name, f"{model}_test") for name in COMPARED}
+                for value in points.tried("model_similarity")
+                for way, point in at(value).items()
+            },
+        )
+
+
+def groups(points: Points) -> Iterator[Finding]:
+    point = points.at()
+    rounds = point.curve("fedavg", "personal_test")[0].tolist() or [0]
+    early, middle = rounds[(len(rounds) - 1) // 10], rounds[(len(rounds) - 1) // 2]
+
+    def easy_minus_hard(easy: Array, hard: Array) -> Array:
+        """The groups are independent, so pairing them in any order gives a valid interval."""
+        count = min(easy.shape[1], hard.shape[1])
+        return easy[:, :count] - hard[:, :count]
+
+    def progress(name: str) -> Array:
+        return point.personal(name, named="hard") - point.personal(name, named="hard", round=middle)
+
+    def distance(name: str, named: str = "", round: int | None = None) -> Array:
+        return 100 * point.values(name, "relative_distance", named=named, round=round)
+
+    def growth(name: str) -> Array:
+        return distance(name) / float(distance(name, round=early).mean())
+
+    yield claim(
+        "Easy clients score higher than hard ones.",
+        MORE,
+        {
+            NAMES[name]: easy_minus_hard(*(point.personal(name, named=g) for g in ("easy", "hard")))
+            for name in FEDERATED
+        },
+    )
+    yield claim(
+        "FedAvg and FedProx beat SCAFFOLD.",
+        MORE,
+        {NAMES[name]: point.lead(name, "scaffold") for name in FEDERATED[:2]},
+    )
+    leads = (point.lead("fedavg", "scaffold", named=group) for group in ("easy", "hard"))
+    yield claim(
+        "FedAvg's lead comes mostly from the hard clients.",
+        MORE,
+        {"on hard − on easy": -easy_minus_hard(*leads)},
+    )
+    yield joined(
+        "On hard clients, FedAvg still improves late in the run, while SCAFFOLD stalls.",
+        [
+            check(f"FedAvg since round {middle}", progress("fedavg"), MORE),
+            check(f"SCAFFOLD since round {middle}", progress("scaffold"), NO_MORE),
+        ],
+    )
+    yield joined(
+        "Personal models draw nearer to the global one with SCAFFOLD, but not with the others.",
+        (
+            check(f"{NAMES[name]}, end over round {early}", growth(name), claimed, "times")
+            for name, claimed in zip(FEDERATED, (_STEADY, _STEADY, (-math.inf, 1)), strict=True)
+        ),
+    )
+    yield claim(
+        "The global model lies nearer to the easy clients' models.",
+        MORE,
+        {
+            f"{NAMES[name]}, hard − easy": -easy_minus_hard(
+                distance(name, "easy"), distance(name, "hard")
+            )
+            for name in FEDERATED
+        },
+    )
+    figures = (
+        ("accuracy", "As Figure 12.", ACCURACY, "personal_test", COMPARED),
+        (
+            "distances",
+            "As Figure 13: from the personal models to the global one.",
+            "Distance (% of the global norm)",
+            "relative_distance",
+            FEDERATED,
+        ),
+    )
+    for title, caption, measure, column, names in figures:
+        yield curves(
+            title,
+            caption,
+            measure,
+            {
+                f"{group.capitalize()} clients": {
+                    name: point.curve(name, column, named=group) for name in names
+                }
+                for group in ("easy", "hard")
+            },
+        )
+
+
+def central(points: Points) -> Iterator[Finding]:
+    point = points.at()
+    yield claim(
+        "Central training on identical clients passes 93%.",
+        (93, math.inf),
+        {"test accuracy": point.global_("pooled")},
+        "%",
+    )
+    yield curves(
+        "central",
+        "SGD on the pooled rows, two epochs a round.",
+        "Test accuracy (%)",
+        {"": {"Pooled": point.curve("pooled", "global_test")}},
+    )
