@@ -66,8 +66,12 @@ def _random_model(rng, widths):
     return nn.Sequential(*layers[:-1])
 
 
-def random_case(seed):
-    """Ragged clients, odd widths and a random choice of every option."""
+def random_case(seed, wide=False):
+    """Ragged clients, odd widths and a random choice of every option.
+
+    `wide` cases are large enough for the fused engine to skip zeros, and most of their clients
+    have inputs that are mostly zeros.
+    """
     rng = np.random.default_rng(seed)
 
     def sometimes(value, otherwise=None, chance=0.4):
@@ -77,6 +81,10 @@ def random_case(seed):
         task = sometimes("regression", "classification")
         widths = [int(w) for w in rng.choice([1, 3, 8, 17, 33, 64, 70], rng.integers(1, 4))]
         outputs = int(rng.integers(2 if task == "classification" else 1, 12))
+        if wide:
+            hidden = rng.choice([33, 47, 128, 131, 144], rng.integers(3)).tolist()
+            widths = [int(rng.choice([128, 149, 200])), *hidden]
+            outputs += 0 if hidden else 31
         model = _random_model(rng, [*widths, outputs])
         sizes = rng.permutation([0, 1, 7, 33, int(rng.integers(2, 100)), 450])
         total = int(sizes.sum())
@@ -86,7 +94,10 @@ def random_case(seed):
             else torch.randn(total, outputs)
         )
         examples = Examples(torch.randn(total, widths[0]), y)
-        batch_size = int(rng.choice([1, 5, 16, 37, 64, 400]))
+        if wide:
+            density = np.repeat(rng.choice([0.02, 0.2, 0.4, 1.0], len(sizes)), sizes)
+            examples.x[rng.random(examples.x.shape) > density[:, None]] = 0
+        batch_size = int(rng.choice([37, 70, 400] if wide else [1, 5, 16, 37, 64, 400]))
         batches = draw(examples, sizes, rng.integers(1, 5, len(sizes)), batch_size, seed)
         entries = len(batches.index)
         batches = replace(
@@ -121,8 +132,8 @@ def random_case(seed):
         return Case(model, task, class_weights, batches, rows, vectors, descent)
 
 
-def check_agreement(seed, engines):
-    case = random_case(seed)
+def check_agreement(seed, engines, wide=False):
+    case = random_case(seed, wide)
     expected = case.results("reference")
     for name in engines:
         torch.testing.assert_close(case.results(name), expected, rtol=2e-4, atol=2e-5)

@@ -13,9 +13,15 @@ def test_engines_agree(seed):
     check_agreement(seed, ["fused", "batched"])
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_fused_engine_agrees_when_it_skips_zeros(seed):
+    check_agreement(seed, ["fused"], wide=True)
+
+
+@pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("seed", range(8))
-def test_fused_results_do_not_depend_on_the_thread_count(seed):
-    case = random_case(seed)
+def test_fused_results_do_not_depend_on_the_thread_count(seed, wide):
+    case = random_case(seed, wide)
     torch.testing.assert_close(case.results("fused", 1), case.results("fused", 3), rtol=0, atol=0)
 
 
@@ -24,6 +30,7 @@ def test_fused_kernel_agrees_at_the_narrowest_vector_width():
         "from engine_cases import check_agreement\n"
         "from fedgauge.engines.fused.vectors import LANES\n"
         "[check_agreement(seed, ['fused']) for seed in range(40)]\n"
+        "[check_agreement(seed, ['fused'], wide=True) for seed in range(20)]\n"
         "print(LANES)"
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}

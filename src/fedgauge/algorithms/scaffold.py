@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Setup, Shared, Update
+from fedgauge.engines.allocation import empty_rows
 from fedgauge.errors import check_number
 
 
@@ -39,7 +40,8 @@ class Scaffold(Algorithm):
         return {"control": torch.zeros_like(setup.model)}
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
-        shift = server.control - clients.state.control
+        own = clients.state.control
+        shift = torch.sub(server.control, own, out=empty_rows(own))
         delta = clients.descend(server.model, shift=shift).sub_(server.model)
         rho, steps = clients.optimizer.momentum, clients.steps
         reach = (steps - rho * (1 - rho**steps) / (1 - rho)) / (1 - rho)

@@ -9,6 +9,7 @@ from fedgauge.engines.fused.vectors import Pointer, advance, copy_vector, helper
 WIDE = LANES * TILE_VECTORS
 ZERO, ONE = np.float32(0), np.float32(1)
 _DEEPEST_SLAB = 256
+_BAND = 32
 _FITS_SECOND_CACHE = 48 * 1024  # floats
 
 
@@ -81,6 +82,19 @@ def transpose(
         for j in range(0, columns, LANES):
             into, out_of = j * target_row + i, i * source_row + j
             transpose_square(advance(target, into), target_row, advance(source, out_of), source_row)
+
+
+@helper
+def transpose_unpadded(
+    target: Pointer, target_row: int, source: Pointer, source_row: int, rows: int, columns: int
+) -> None:
+    """For large matrices, at least a vector long both ways. The last squares overlap."""
+    for band in range(0, rows, _BAND):
+        for column in range(0, columns, LANES):
+            for row in range(band, min(band + _BAND, rows), LANES):
+                i, j = min(row, rows - LANES), min(column, columns - LANES)
+                into = advance(target, j * target_row + i)
+                transpose_square(into, target_row, advance(source, i * source_row + j), source_row)
 
 
 @helper

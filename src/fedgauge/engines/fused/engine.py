@@ -15,6 +15,7 @@ from fedgauge.engines.engine import Engine
 from fedgauge.engines.fused import kernel, records
 from fedgauge.engines.fused.recognize import describe
 from fedgauge.engines.fused.records import Data, Floats, Net, Rule
+from fedgauge.engines.fused.turning import turned_net
 from fedgauge.engines.losses import Loss
 from fedgauge.engines.optimizer import Descent, PerClient
 from fedgauge.engines.threads import in_parallel, torch_threads
@@ -38,7 +39,8 @@ class FusedEngine(Engine):
     def __init__(self, network: Network, objective: Loss, threads: int) -> None:
         super().__init__(network, objective, threads)
         self._net = describe(network, objective)
-        self._scratch = [empty_floats((kernel.scratch_size(self._net),)) for _ in range(threads)]
+        self._turned = turned_net(self._net)
+        self._scratch = [empty_floats((kernel.scratch_size(self._turned),)) for _ in range(threads)]
         for scratch in self._scratch:
             # Padding takes part in the arithmetic, where stray denormal numbers would be slow.
             scratch[: kernel.banks_size(self._net)] = 0
@@ -61,11 +63,15 @@ class FusedEngine(Engine):
             clip=float(optimizer.clip or 0),
             adam=optimizer.name == "adam",
         )
-        return self._run(kernel.descend, net, rows, batches, (clients, net.size), rule, False)
+        turned = self._turned if net is self._net else turned_net(net)
+        shape = clients, net.size
+        return self._run(kernel.descend, net, rows, batches, shape, turned, rule, False)
 
     def gradient(self, rows: Tensor, batch: Batches) -> Tensor:
         shape = len(batch.steps), self._net.size
-        return self._run(kernel.descend, self._net, rows, batch, shape, _NO_RULE, True)
+        return self._run(
+            kernel.descend, self._net, rows, batch, shape, self._turned, _NO_RULE, True
+        )
 
     def hessian_product(self, rows: Tensor, vectors: Tensor, batch: Batches) -> Tensor:
         shape = len(batch.steps), self._net.size
@@ -75,8 +81,8 @@ class FusedEngine(Engine):
     def predict(self, rows: Tensor, batches: Batches, *, features: bool = False) -> Tensor:
         width = self._net.layers[-1, records.INPUTS if features else records.OUTPUTS]
         shape = (int(batches.sizes.sum()), int(width))
-        first = starts_of(batches.sizes)
-        return self._run(kernel.predict, self._net, rows, batches, shape, features, first)
+        settings = self._turned, features, starts_of(batches.sizes)
+        return self._run(kernel.predict, self._net, rows, batches, shape, *settings)
 
     def _run(
         self,

@@ -20,7 +20,15 @@ from fedgauge.engines.fused.passes import (
     weight_of,
 )
 from fedgauge.engines.fused.records import BLOCK, Data, Floats, Net, Rule
-from fedgauge.engines.fused.update import is_plain, row_of, step, step_on_penalties
+from fedgauge.engines.fused.turning import is_finite, pays_to_turn, turn, turn_back
+from fedgauge.engines.fused.update import (
+    Terms,
+    is_plain,
+    row_of,
+    step,
+    step_on_penalties,
+    sums_into_velocity,
+)
 from fedgauge.engines.fused.vectors import (
     Pointer,
     address,
@@ -33,14 +41,16 @@ from fedgauge.engines.fused.vectors import (
 _BANKS = 5
 _BANK_COLUMNS = BLOCK + 16
 _OPTIMIZER_ROWS = 3
+_TURNED_ROWS = 4
 
 
 def banks_size(net: Net) -> int:
     return _BANKS * _BANK_COLUMNS * net.units
 
 
-def scratch_size(net: Net) -> int:
-    return banks_size(net) + _OPTIMIZER_ROWS * net.size
+def scratch_size(turned: Net) -> int:
+    rows = _OPTIMIZER_ROWS + (_TURNED_ROWS if turned.line else 0)
+    return banks_size(turned) + rows * turned.size
 
 
 @helper
@@ -53,6 +63,14 @@ def _banks(net: Net, scratch: Floats) -> tuple[Pointer, Pointer, Pointer]:
     """Activations, errors, and spare room for transposes."""
     first, size = address(scratch), _BANK_COLUMNS * net.units
     return first, advance(first, size), advance(first, 2 * size)
+
+
+@helper
+def _turned_rows(turned: Net, scratch: Floats) -> tuple[Pointer, Terms]:
+    """Room for a turned row, and for the optimizer's terms turned alike."""
+    size = turned.size
+    row = advance(_bank(turned, scratch, np.int64(_BANKS)), _OPTIMIZER_ROWS * size)
+    return row, (advance(row, size), advance(row, 2 * size), advance(row, 3 * size))
 
 
 @helper
@@ -70,14 +88,16 @@ def _find_errors(
     values, errors, spare = _banks(net, scratch)
     forward(net, row, data, start, count, values, spare)
     output_errors(net, data, start, count, scale, values, errors)
-    backward(net, row, count, values, errors)
+    # The bank of the tangents, which are found only after the errors.
+    backward(net, row, count, values, errors, _bank(net, scratch, np.int64(3)))
 
 
 @entry_point
 def descend(
-    net: Net,
+    plain: Net,
     data: Data,
     rows: Floats,
+    turned: Net,
     rule: Rule,
     gradient_only: bool,
     results: Floats,
@@ -86,39 +106,55 @@ def descend(
     scratch: Floats,
 ) -> None:
     """Run each client's steps. With `gradient_only`, return its one batch's gradient instead."""
-    values, errors, spare = _banks(net, scratch)
-    stored = _bank(net, scratch, _BANKS)
+    values, errors, spare = _banks(plain, scratch)
+    stored, is_first = _bank(plain, scratch, np.int64(_BANKS)), True
+    turned_row, turned_terms = _turned_rows(turned, scratch)
     for _ in range(len(queue)):
         ticket = take_ticket(tickets)
         if ticket >= len(queue):
             break
         client = queue[ticket]
+        net, terms = (
+            plain,
+            (row_of(rule.anchor, client), row_of(rule.shift, client), address(rule.mask)),
+        )
         row = result = row_of(results, client)
         if gradient_only:
             row = row_of(rows, client)
             clear(result, net.size)
+        elif pays_to_turn(turned, data, client):
+            turn(plain, turned, turned_row, row_of(rows, client))
+            for at, given in enumerate((len(rule.anchor), len(rule.shift), min(len(rule.mask), 1))):
+                # A term that all clients share stays from the first.
+                if given > 1 or (given and is_first):
+                    turn(plain, turned, turned_terms[at], terms[at])
+            net, row, terms, is_first = turned, turned_row, turned_terms, False
         else:
             copy(row, row_of(rows, client), net.size)
-            if rule.adam or rule.momentum > 0:
-                clear(advance(stored, net.size), (1 + rule.adam) * net.size)
+        if sums_into_velocity(rule):
+            clear(stored, net.size)
+        elif rule.adam or rule.momentum > 0:
+            clear(advance(stored, net.size), (1 + rule.adam) * net.size)
         for number in range(data.steps[client]):
             batch = data.first_batch[client] + number
             start, size = data.starts[batch], data.sizes[batch]
             scale = _mean_scale(net, data, batch)
             in_place = not gradient_only and is_plain(rule) and size <= BLOCK
-            target = result if gradient_only or in_place else stored
+            target = result if gradient_only else row if in_place else stored
             if in_place:
                 scale *= -rule.lr[client]
-            elif not gradient_only:
+            elif not (gradient_only or sums_into_velocity(rule)):
                 clear(stored, net.size)
             for done in range(0, size, BLOCK):
                 count = min(BLOCK, size - done)
                 _find_errors(net, row, data, start + done, count, scale, scratch)
                 if in_place:
-                    step_on_penalties(rule, client, row, net.size)
+                    step_on_penalties(rule, terms, client, row, net.size)
                 add_gradient(net, target, count, values, errors, spare, np.bool_(False))
             if not (gradient_only or in_place):
-                step(rule, client, number + 1, row, stored, net.size)
+                step(rule, terms, client, number + 1, row, stored, net.size)
+        if net.line:
+            turn_back(plain, turned, result, row)
 
 
 @entry_point
@@ -157,9 +193,10 @@ def hessian_product(
 
 @entry_point
 def predict(
-    net: Net,
+    plain: Net,
     data: Data,
     rows: Floats,
+    turned: Net,
     features: bool,
     first_result: Indices,
     results: Floats,
@@ -167,19 +204,27 @@ def predict(
     tickets: Indices,
     scratch: Floats,
 ) -> None:
-    values, _errors, spare = _banks(net, scratch)
-    last = len(net.layers) - 1
+    values, _errors, spare = _banks(plain, scratch)
+    last, turned_row = len(plain.layers) - 1, _turned_rows(turned, scratch)[0]
+    is_turned = may_skip = False
     for _ in range(len(queue)):
         ticket = take_ticket(tickets)
         if ticket >= len(queue):
             break
         client = queue[ticket]
-        first = data.first_batch[client]
+        net, row, first = plain, row_of(rows, client), data.first_batch[client]
+        if not (features and last == 0) and pays_to_turn(turned, data, client):
+            if len(rows) > 1 or not is_turned:
+                turn(plain, turned, turned_row, row)
+                # A skipped weight that is not finite must still spoil the outputs.
+                is_turned, may_skip = True, is_finite(turned_row, turned.size)
+            if may_skip:
+                net, row = turned, turned_row
         for batch in range(first, first + data.steps[client]):
             for done in range(0, data.sizes[batch], BLOCK):
                 count = min(BLOCK, data.sizes[batch] - done)
                 stride, start = stride_for(count), data.starts[batch] + done
-                forward(net, row_of(rows, client), data, start, count, values, spare)
+                forward(net, row, data, start, count, values, spare)
                 if features:
                     level = inputs_of(net, last, values, stride)
                 else:

@@ -31,6 +31,7 @@ from fedgauge.engines.fused.records import (
     Net,
 )
 from fedgauge.engines.fused.softmax import softmax_vector
+from fedgauge.engines.fused.sparse import add_sparse_product
 from fedgauge.engines.fused.target import LANES
 from fedgauge.engines.fused.vectors import (
     Pointer,
@@ -42,6 +43,9 @@ from fedgauge.engines.fused.vectors import (
     rectify_vectors,
     sum_vectors,
 )
+
+_LONG_ROW = 128
+"""Inputs of a layer from which on it pays to skip the errors that its ReLU has made zero."""
 
 
 @helper
@@ -67,12 +71,26 @@ def _fill_with_bias(out: Pointer, bias: Pointer, units: int, stride: int) -> Non
 
 
 @helper
+def _turned_layer(net: Net, row: Pointer, count: int, x: Pointer, out: Pointer) -> None:
+    """The first layer's outputs, which are summed one example a row in the room after `x`."""
+    inputs, units, line = net.layers[0, INPUTS], net.layers[0, OUTPUTS], net.line
+    columns, padded = round_up(count), stride_for(inputs)
+    sums, bias = advance(x, columns * padded), _tensor(net, row, net.layers[0, BIAS])
+    clear(sums, columns * line)
+    for example in range(count):
+        copy(advance(sums, example * line), bias, units)
+    add_sparse_product(sums, line, x, padded, row, line, count, round_up(units) // LANES, inputs)
+    transpose(out, stride_for(count), sums, line, columns, units)
+
+
+@helper
 def forward(
     net: Net, row: Pointer, data: Data, start: int, count: int, values: Pointer, spare: Pointer
 ) -> None:
     """Fill `values` for the examples at `order[start : start + count]`.
 
     Their inputs stay in `spare`, one example a row, which is how `add_gradient` needs them.
+    A turned net leaves them out of `values`.
     """
     columns, stride = round_up(count), stride_for(count)
     width = data.x.shape[1]
@@ -87,13 +105,17 @@ def forward(
             prefetch(source)
             prefetch(advance(source, width - 1))
     clear(advance(spare, count * padded), (columns - count) * padded)
-    transpose(values, stride, spare, padded, columns, width)
+    if not net.line:
+        transpose(values, stride, spare, padded, columns, width)
     for layer in range(len(net.layers)):
         fan_in, units = net.layers[layer, INPUTS], net.layers[layer, OUTPUTS]
         below, out = inputs_of(net, layer, values, stride), outputs_of(net, layer, values, stride)
-        _fill_with_bias(out, _tensor(net, row, net.layers[layer, BIAS]), units, stride)
-        weight = _tensor(net, row, net.layers[layer, WEIGHT])
-        add_product(out, stride, weight, fan_in, np.int64(1), below, stride, units, columns, fan_in)
+        if layer == 0 and net.line:
+            _turned_layer(net, row, count, spare, out)
+        else:
+            _fill_with_bias(out, _tensor(net, row, net.layers[layer, BIAS]), units, stride)
+            weight, one = _tensor(net, row, net.layers[layer, WEIGHT]), np.int64(1)
+            add_product(out, stride, weight, fan_in, one, below, stride, units, columns, fan_in)
         if net.layers[layer, RELU]:
             rectify_vectors(out, units * stride // LANES)
 
@@ -134,6 +156,28 @@ def output_errors(
 
 
 @helper
+def _skips_errors(net: Net, layer: int) -> bool:
+    return bool(net.layers[layer, RELU] and net.layers[layer, INPUTS] >= _LONG_ROW)
+
+
+@helper
+def _carry_nonzero_errors(
+    net: Net, layer: int, row: Pointer, count: int, errors: Pointer, room: Pointer
+) -> None:
+    """From the layer's outputs to its inputs, which must fill whole vectors."""
+    fan_in, units = net.layers[layer, INPUTS], net.layers[layer, OUTPUTS]
+    columns, stride = round_up(count), stride_for(count)
+    above, below = advance(room, columns * fan_in), room
+    transpose(
+        above, round_up(units), outputs_of(net, layer, errors, stride), stride, units, columns
+    )
+    clear(below, columns * fan_in)
+    weight, whole = _tensor(net, row, net.layers[layer, WEIGHT]), fan_in // LANES
+    add_sparse_product(below, fan_in, above, round_up(units), weight, fan_in, count, whole, units)
+    transpose(inputs_of(net, layer, errors, stride), stride, below, fan_in, columns, fan_in)
+
+
+@helper
 def _add_from_above(
     net: Net, layer: int, row: Pointer, count: int, above: Pointer, below: Pointer
 ) -> None:
@@ -161,7 +205,9 @@ def _gate_inputs(net: Net, layer: int, bank: Pointer, values: Pointer, stride: i
 
 
 @helper
-def backward(net: Net, row: Pointer, count: int, values: Pointer, errors: Pointer) -> None:
+def backward(
+    net: Net, row: Pointer, count: int, values: Pointer, errors: Pointer, room: Pointer
+) -> None:
     """Carry the output errors down to the lowest layer that trains."""
     stride, lowest = stride_for(count), 0
     while lowest < len(net.layers) and not (
@@ -169,9 +215,25 @@ def backward(net: Net, row: Pointer, count: int, values: Pointer, errors: Pointe
     ):
         lowest += 1
     for layer in range(len(net.layers) - 1, lowest, -1):
-        clear(inputs_of(net, layer, errors, stride), net.layers[layer, INPUTS] * stride)
-        _add_from_above(net, layer, row, count, errors, errors)
+        if _skips_errors(net, layer) and net.layers[layer, INPUTS] % LANES == 0:
+            _carry_nonzero_errors(net, layer, row, count, errors, room)
+        else:
+            clear(inputs_of(net, layer, errors, stride), net.layers[layer, INPUTS] * stride)
+            _add_from_above(net, layer, row, count, errors, errors)
         _gate_inputs(net, layer, errors, values, stride)
+
+
+@helper
+def _add_turned_gradient(
+    net: Net, target: Pointer, count: int, values: Pointer, error: Pointer, spare: Pointer
+) -> None:
+    inputs, units, line = net.layers[0, INPUTS], net.layers[0, OUTPUTS], net.line
+    columns, stride, padded = round_up(count), stride_for(count), round_up(units)
+    transpose(values, stride, spare, stride_for(inputs), columns, inputs)
+    # The padding of a turned gradient must stay zero, since clipping counts it.
+    clear(advance(error, units * stride), (padded - units) * stride)
+    transpose(spare, line, error, stride, units, columns)
+    add_sparse_product(target, line, values, stride, spare, line, inputs, padded // LANES, count)
 
 
 @helper
@@ -192,14 +254,23 @@ def add_gradient(
     for layer in range(np.int64(second_order), len(net.layers)):
         fan_in, units = net.layers[layer, INPUTS], net.layers[layer, OUTPUTS]
         error = outputs_of(net, layer, errors, stride)
-        if net.layers[layer, TRAINS_WEIGHT]:
+        if net.layers[layer, TRAINS_WEIGHT] and layer == 0 and net.line:
+            _add_turned_gradient(net, target, count, values, error, spare)
+        elif net.layers[layer, TRAINS_WEIGHT]:
             padded = stride_for(fan_in)
             if layer > 0:
                 below = inputs_of(net, layer, values, stride)
                 transpose(spare, padded, below, stride, fan_in, columns)
-            weight = advance(target, net.layers[layer, WEIGHT])
+            weight, done = advance(target, net.layers[layer, WEIGHT]), 0
+            if _skips_errors(net, layer):
+                whole = fan_in // LANES
+                add_sparse_product(
+                    weight, fan_in, error, stride, spare, padded, units, whole, count
+                )
+                done = whole * LANES
+            weight, below, rest = advance(weight, done), advance(spare, done), fan_in - done
             add_product(
-                weight, fan_in, error, stride, np.int64(1), spare, padded, units, fan_in, count
+                weight, fan_in, error, stride, np.int64(1), below, padded, units, rest, count
             )
         if net.layers[layer, TRAINS_BIAS] and not second_order:
             bias = advance(target, net.layers[layer, BIAS])

@@ -25,6 +25,8 @@ class Net(NamedTuple):
     """Padded units over all levels, the input included."""
     classifies: bool
     class_weights: Floats
+    line: int = 0
+    """Padded units of the first layer if its weights are turned (see `turning`), or else 0."""
 
 
 class Data(NamedTuple):

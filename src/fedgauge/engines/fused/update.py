@@ -11,6 +11,9 @@ from fedgauge.engines.optimizer import ADAM_BETAS, ADAM_EPSILON, CLIP_EPSILON
 
 _BETA_1, _BETA_2 = ADAM_BETAS
 
+Terms = tuple[Pointer, Pointer, Pointer]
+"""One client's anchor, shift and mask, laid out as its row. The rule says which exist."""
+
 
 @helper
 def row_of(matrix: Floats, client: int) -> Pointer:
@@ -24,15 +27,22 @@ def is_plain(rule: Rule) -> bool:
 
 
 @helper
-def step_on_penalties(rule: Rule, client: int, row: Pointer, size: int) -> None:
+def sums_into_velocity(rule: Rule) -> bool:
+    """Whether `step` leaves the decayed velocity in `gradient`, for the next to be added to."""
+    return rule.momentum > 0 and not (rule.clip > 0 or rule.adam)
+
+
+@helper
+def step_on_penalties(rule: Rule, terms: Terms, client: int, row: Pointer, size: int) -> None:
     """The part of a plain step that does not come from the loss."""
+    anchor, shift, _ = terms
     lr, pull = rule.lr[client], rule.pull[client]
     keep = 1 - lr * rule.weight_decay
     if len(rule.anchor):
-        blend(row, keep - lr * pull, row_of(rule.anchor, client), lr * pull, size)
+        blend(row, keep - lr * pull, anchor, lr * pull, size)
         keep = 1.0
     if len(rule.shift):
-        blend(row, keep, row_of(rule.shift, client), -lr, size)
+        blend(row, keep, shift, -lr, size)
     elif keep != 1:
         _scale(row, keep, size)
 
@@ -45,11 +55,14 @@ def _scale(values: Pointer, factor: float, size: int) -> None:
 
 
 @helper
-def step(rule: Rule, client: int, number: int, row: Pointer, gradient: Pointer, size: int) -> None:
+def step(
+    rule: Rule, terms: Terms, client: int, number: int, row: Pointer, gradient: Pointer, size: int
+) -> None:
     """Step `number`, from 1. The optimizer's two moments lie right after `gradient`."""
+    anchor, shift, mask = terms
     if rule.clip > 0:
         if len(rule.mask):
-            gate(gradient, address(rule.mask), size)
+            gate(gradient, mask, size)
         squares = ZERO
         for i in range(size):
             squares += gradient[i] * gradient[i]
@@ -57,17 +70,23 @@ def step(rule: Rule, client: int, number: int, row: Pointer, gradient: Pointer, 
     if rule.weight_decay > 0:
         blend(gradient, 1.0, row, rule.weight_decay, size)
     if len(rule.anchor):
-        pull, anchor = np.float32(rule.pull[client]), row_of(rule.anchor, client)
+        pull = np.float32(rule.pull[client])
         for i in range(size):
             gradient[i] += pull * (row[i] - anchor[i])
     if len(rule.shift):
-        blend(gradient, 1.0, row_of(rule.shift, client), 1.0, size)
+        blend(gradient, 1.0, shift, 1.0, size)
     if len(rule.mask):
-        gate(gradient, address(rule.mask), size)
+        gate(gradient, mask, size)
 
     first, lr = advance(gradient, size), rule.lr[client]
     if rule.adam:
         _adam(row, gradient, first, advance(first, size), lr, number, size)
+    elif sums_into_velocity(rule):
+        momentum, rate = np.float32(rule.momentum), np.float32(lr)
+        for i in range(size):
+            velocity = gradient[i]
+            row[i] -= rate * velocity
+            gradient[i] = momentum * velocity
     elif rule.momentum > 0:
         momentum, rate = np.float32(rule.momentum), np.float32(lr)
         for i in range(size):
