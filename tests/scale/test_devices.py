@@ -7,8 +7,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import fedgauge as fg
+from fedgauge.engines import cuda_graphs
 from fedgauge.engines.batches import Examples
 from fedgauge.engines.optimizer import Descent, Optimizer
+from fedgauge.engines.replay import Replayer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -43,6 +45,34 @@ def test_batched_steps_do_not_touch_the_host(device):
 
 
 @needs_gpu
+def test_cuda_graphs_read_new_inputs():
+    calls = []
+
+    def doubled(rows):
+        calls.append(len(rows))
+        return (2 * rows,)
+
+    replayer = Replayer(cuda_graphs.capture_on(torch.device("cuda")), 10**6)
+    for count in [3, 20] * 10:
+        rows = torch.randn(count, 4, device="cuda")
+        assert torch.equal(replayer.call(doubled, [rows])[0], 2 * rows)
+    assert not replayer.has_failed
+    assert len(calls) < 20
+
+
+@needs_gpu
+def test_the_gpu_works_on_after_a_failed_capture():
+    replayer = Replayer(cuda_graphs.capture_on(torch.device("cuda")), 10**6)
+    rows, stream = torch.ones(2, 4, device="cuda"), torch.cuda.current_stream()
+    with pytest.warns(RuntimeWarning, match="no CUDA graph"):
+        sums = [replayer.call(lambda t: (t * t.sum().item(),), [rows])[0] for _ in range(4)]
+    assert all(torch.equal(each, 8 * rows) for each in sums)
+    assert torch.cuda.current_stream() == stream
+    assert torch.rand(3, device="cuda").isfinite().all()
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("error:no CUDA graph")
 @pytest.mark.parametrize("engine", ["batched", "reference"])
 @pytest.mark.parametrize("name", ["FedAvg", "Scaffold", "MAML", "APFL", "Separate"])
 def test_a_gpu_run_agrees_with_the_cpu(name, engine):

@@ -9,13 +9,21 @@ from torch import Tensor
 from torch.func import vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fedgauge.data.split import Indices
+from fedgauge.data.split import Array, Indices, starts_of
+from fedgauge.engines import cuda_graphs
+from fedgauge.engines.allocation import total_memory
 from fedgauge.engines.autograd import differentiate, noise_of, track_buffers_
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.engine import Engine, gather
 from fedgauge.engines.optimizer import Descent, Stepper
 from fedgauge.engines.reference import ReferenceEngine
+from fedgauge.engines.replay import Replayer
 from fedgauge.engines.stacking import Stack, plan_stacks
+
+_STACKED_STEP_COST = 2
+"""In plain steps of one client, when a small model's step runs from Python."""
+_LEAST_SAVING = 16
+"""Of such steps, for which a second pass over all the rows is worth it."""
 
 
 @final
@@ -24,11 +32,31 @@ class BatchedEngine(Engine):
     chunk_bytes = 32 * 2**20
 
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
+        descent, is_straggler = descent.on(rows.device), self._stragglers(batches.steps)
+        if is_straggler.any():
+            rows = self._one_by_one.descend(
+                rows, batches.between(0, batches.steps * is_straggler), descent
+            )
+            batches = batches.between(0, batches.steps * ~is_straggler)
+        return self._descend_stacked(rows, batches, descent) if batches.longest else rows.clone()
+
+    def _stragglers(self, steps: Indices) -> Array:
+        """The few longest clients, if they finish sooner without `vmap`."""
+        is_straggler = np.zeros(len(steps), dtype=bool)
+        if self._replayer is None or self._replayer.has_failed:
+            order = np.argsort(-steps, kind="stable")
+            ranked = np.append(steps[order], 0)
+            costs = starts_of(ranked) + _STACKED_STEP_COST * ranked
+            if costs[0] - costs.min() >= _LEAST_SAVING:
+                is_straggler[order[: costs.argmin()]] = True
+        return is_straggler
+
+    def _descend_stacked(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
         # With the longest first, the clients that still have steps are always a prefix.
         order = np.argsort(-batches.steps, kind="stable")
         first, steps = batches.first_batch[order], batches.steps[order]
         permutation = torch.from_numpy(order).to(rows.device)
-        rows, descent = rows[permutation], descent.on(rows.device).of(permutation)
+        rows, descent = rows[permutation], descent.of(permutation)
         chosen = [first[steps > step] + step for step in range(batches.longest)]
         stepper = Stepper(self.layout)
         for own, stacks in zip(chosen, self._plan(batches, chosen), strict=True):
@@ -52,6 +80,13 @@ class BatchedEngine(Engine):
         """A client's whole test set is already a large batch, so stacking gains little."""
         return ReferenceEngine(self.network, self.objective, self.threads)
 
+    @cached_property
+    def _replayer(self) -> Replayer | None:
+        """A graph cannot seed dropout by the batch."""
+        device = self.network.device
+        capture = None if self.network.traits.is_random else cuda_graphs.capture_on(device)
+        return Replayer(capture, total_memory(device) // 8) if capture else None
+
     def _on_one_batch(self, rows: Tensor, batch: Batches, vectors: Tensor | None) -> Tensor:
         results = rows.new_zeros(rows.shape)
         if len(active := torch.from_numpy(batch.steps.nonzero()[0]).to(rows.device)):
@@ -69,7 +104,7 @@ class BatchedEngine(Engine):
 
     def _differentiate(
         self, rows: Tensor, batches: Batches, stacks: list[Stack], vectors: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         """Gradients (or Hessian products) on one batch a row, and the new buffers."""
         if len(stacks) == 1:
             return self._differentiate_stack(rows, batches, stacks[0], vectors)
@@ -82,18 +117,33 @@ class BatchedEngine(Engine):
 
     def _differentiate_stack(
         self, rows: Tensor, batches: Batches, stack: Stack, vectors: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         x, targets, weights = gather(batches, stack.entries)
         if stack.is_real is not None:
             weights = stack.is_real.to(rows) if weights is None else weights * stack.is_real
 
+        inputs = rows, x, targets, weights, vectors
+        if self._replayer is not None:
+            return self._replayer.call(self._differentiate_gathered, inputs)
+        with noise_of(self.network, stack.key):
+            return self._differentiate_gathered(*inputs)
+
+    def _differentiate_gathered(
+        self,
+        rows: Tensor,
+        x: Tensor,
+        targets: Tensor,
+        weights: Tensor | None,
+        vectors: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """What a graph captures. The optimizer stays out, since its numbers would be baked in."""
         stacked = vmap(
             self._client_loss,
             in_dims=(0, 0, 0, 0, None if weights is None else 0),
             randomness="different",
         )
         parameters = rows[:, self.layout.parameters].detach().requires_grad_()
-        with torch.enable_grad(), noise_of(self.network, stack.key), sdpa_kernel(SDPBackend.MATH):
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
             losses, buffers = stacked(parameters, rows[:, self.layout.buffers], x, targets, weights)
             return differentiate(losses.sum(), parameters, vectors), buffers
 
