@@ -20,7 +20,7 @@ class Watcher:
         """About this many more trials will be asked for."""
 
     def working_on(self, label: str, done: float) -> None:
-        """`done` is the finished part of the current trial."""
+        """`done` is the finished part of the current trial, summed if several are stacked."""
 
     def finished_trial(self) -> None: ...
 

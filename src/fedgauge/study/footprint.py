@@ -19,10 +19,13 @@ def allowed_cores() -> int:
     return min(default_threads(), int(joblib.cpu_count()))
 
 
+def device_of(trial: Trial) -> torch.device:
+    return choose_device(trial.settings.get("device", "auto"), trial.settings.get("engine", "auto"))
+
+
 def processes_for(trial: Trial, cores: int) -> int:
     """How many processes like this one, which has been running such trials, fit side by side."""
-    device, engine = (trial.settings.get(name, "auto") for name in ("device", "engine"))
-    if choose_device(device, engine).type != "cpu":
+    if device_of(trial).type != "cpu":
         return 1
     each, total = peak_memory(), total_memory(torch.device("cpu"))
     return max(1, min(cores, int(_USABLE_MEMORY * total / each))) if each else cores

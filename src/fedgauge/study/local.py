@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from queue import Empty, SimpleQueue
@@ -13,10 +13,11 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from fedgauge.engines.threads import torch_threads
-from fedgauge.study import executor
+from fedgauge.study import executor, stackable
 from fedgauge.study.executor import Executor, Watcher, run_and_store
 from fedgauge.study.footprint import allowed_cores, processes_for
 from fedgauge.study.origins import BUILD
+from fedgauge.study.stack import TrialStack
 from fedgauge.study.store import TrialStore
 from fedgauge.study.transport import parcel
 from fedgauge.study.trial import Trial, TrialResult
@@ -34,6 +35,10 @@ class _Returned:
     result: TrialResult | None
     notes: Sequence[str] = ()
     failure: str = ""
+
+
+def _first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
 def _same_engine(trial: Trial, other: Trial | None) -> bool:
@@ -58,6 +63,35 @@ class LocalExecutor(Executor):
         return ThreadpoolController()
 
     def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, TrialResult]]:
+        groups, alone = stackable.divide(trials)
+        for group in groups:
+            yield from self._run_stacked(group)
+        if alone:
+            yield from self._run_apart(alone)
+
+    @contextmanager
+    def _one_thread(self) -> Iterator[None]:
+        with torch_threads(1), self._libraries.limit(limits=1):
+            yield
+
+    def _run_stacked(self, trials: list[Trial]) -> Iterator[tuple[Trial, TrialResult]]:
+        """A trial that fails is tried alone once the others are stored: it may have lacked room."""
+        failed = []
+        stack = TrialStack(trials, self._store, self._watcher)
+        with self._one_thread(), closing(stack.run()) as outcomes:
+            for trial, outcome in outcomes:
+                if isinstance(outcome, TrialResult):
+                    yield trial, outcome
+                else:
+                    failed.append((trial, _first_line(outcome)))
+        for trial, reason in failed:
+            result = self._run_here(trial, is_alone=True)
+            self._watcher.note(
+                f"{trial.label} failed among stacked trials ({reason}), so it ran alone."
+            )
+            yield trial, result
+
+    def _run_apart(self, trials: list[Trial]) -> Iterator[tuple[Trial, TrialResult]]:
         first, *others = trials
         for trial in others:
             self._waiting.put(trial)
@@ -105,7 +139,7 @@ class LocalExecutor(Executor):
         has_spare_cores = is_alone or not self._workers
         threads = self.slots if has_spare_cores and _same_engine(trial, self._last_fused) else 1
         store, every, note = self._store, executor.CHECKPOINT_SECONDS, self._watcher.note
-        with torch_threads(1), self._libraries.limit(limits=1):
+        with self._one_thread():
             result = run_and_store(
                 trial, trial.key, store, every, note, threads=threads, on_round=on_round
             )
@@ -149,8 +183,7 @@ class LocalExecutor(Executor):
             try:
                 outcome = worker.run(trial, parcel(trial), self._store, executor.CHECKPOINT_SECONDS)
             except BaseException as error:  # The user's code can raise anything, or exit.
-                reason = f"{type(error).__name__}: {error}".splitlines()[0]
-                returned.put(_Returned(trial, None, failure=reason))
+                returned.put(_Returned(trial, None, failure=_first_line(error)))
                 if isinstance(error, BrokenExecutor) or waiting is not self._waiting:
                     return
             else:

@@ -9,6 +9,7 @@ from fedgauge.algorithms.core import Algorithm, FineTune, Setup
 from fedgauge.algorithms.core.setup import LocalWork
 from fedgauge.data import Federation
 from fedgauge.engines.choose import choose_device, choose_engine
+from fedgauge.engines.engine import Engine
 from fedgauge.engines.losses import LossFunction, resolve_loss
 from fedgauge.engines.optimizer import Optimizer
 from fedgauge.engines.population import population_of
@@ -60,6 +61,7 @@ def train(
     device: str | torch.device = "auto",
     threads: int | None = None,
     _checkpointer: Checkpointer | None = None,
+    _wrap_engine: Callable[[Engine], Engine] | None = None,
 ) -> Run:
     """Train `algorithm` from `model`'s weights, which are left unchanged.
 
@@ -115,11 +117,12 @@ def train(
     size = len(federation.train.y) if batch_size is None else batch_size
     stepping = Optimizer(optimizer, momentum, weight_decay, clip)
     sampler = Sampler(federation, participation, seed)
+    chosen = choose_engine(engine, network, objective, sample, threads or default_threads())
     setup = Setup(
         federation=federation,
         population=population_of(federation, network),
         work=LocalWork(lr, local_epochs, local_steps, size, stepping),
-        engine=choose_engine(engine, network, objective, sample, threads or default_threads()),
+        engine=_wrap_engine(chosen) if _wrap_engine else chosen,
         rounds=rounds,
         participation=sampler.settings.share,
         seed=seed,
