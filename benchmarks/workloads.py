@@ -82,7 +82,8 @@ def plain_loop(data, model, rounds, lr, local_epochs, batch_size):
         for x, y in data.values():
             load(shared)
             for _ in range(local_epochs):
-                for batch in torch.randperm(len(y), generator=generator).split(batch_size):
+                order = torch.randperm(len(y), generator=generator).to(y.device)
+                for batch in order.split(batch_size):
                     optimizer.zero_grad()
                     nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
                     optimizer.step()
