@@ -11,12 +11,10 @@ from fedgauge.api.tracking import Tracker, tracked
 from fedgauge.report.sweep import SweepResult
 from fedgauge.study.execute import Prepared, prepare
 from fedgauge.study.file import explained
+from fedgauge.study.footprint import points_at_once
 from fedgauge.study.plan import together
 from fedgauge.study.runner import Runner, Watcher
 from fedgauge.study.sweep import Point, Sweep, place_of
-
-_SEARCHES_PER_SLOT = 4
-"""Tuning waits for the slowest trial of each step, which matters less the more run together."""
 
 
 def rehearsed(point: Point) -> tuple[Prepared, list[str]]:
@@ -61,8 +59,7 @@ def _assessments(
 ) -> Iterator[Assessment]:
     """Only the points in progress hold data and predictions, so memory does not grow with more."""
     searches = len({"separate", *points[0].study.algorithms})
-    slots = runner.executor.slots
-    at_once = 1 if slots == 1 else -(-_SEARCHES_PER_SLOT * slots // searches)
+    at_once = points_at_once(runner.executor.slots, searches)
     for start in range(0, len(points), at_once):
         group = points[start : start + at_once]
         with noting_warnings():

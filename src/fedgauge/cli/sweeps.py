@@ -52,9 +52,7 @@ def show_estimate(estimate: Estimate, *, as_json: bool) -> None:
     done = f", {estimate.finished_trials:,} of them finished" * bool(estimate.finished_trials)
     processes = f"{estimate.processes} process{'es' * (estimate.processes > 1)}"
     print(f"Runs:   about {estimate.trials:,}{points}{done}")
-    print(
-        f"Time:   about {_duration(estimate.seconds)} of training on this machine, in {processes}"
-    )
+    print(f"Time:   about {_duration(estimate.seconds)} on this machine, in {processes}")
     if estimate.memory_bytes:
         print(f"Memory: about {decimal(estimate.memory_bytes)}")
     print("Nothing was saved.")

@@ -1,23 +1,31 @@
 """What a study would take, judged by a few rounds of each algorithm."""
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
 from fedgauge.study import halving
 from fedgauge.study.execute import Prepared
-from fedgauge.study.footprint import data_bytes, peak_memory, processes_for
+from fedgauge.study.footprint import data_bytes, peak_memory, points_at_once, processes_for
 from fedgauge.study.identity import digest
+from fedgauge.study.local import START_UP_SECONDS
 from fedgauge.study.plan import carry_out
 from fedgauge.study.search import Search
+from fedgauge.study.selection import curve_interval
 from fedgauge.study.store import TrialStore
 from fedgauge.study.trial import Trial, TrialResult
 
 _MOST_ROUNDS_TIMED = 8
 _SECONDS_TIMED = 0.2
+# What cannot be timed before there are results, as measured on one AMD EPYC core.
+_STATISTICS_SECONDS = 0.6
+_REPORT_SECONDS = 2.0
+_STORING_SECONDS = 0.003
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,7 @@ class Estimate:
     """Those found in the result folder. Trials that depend on unfinished ones are not sought."""
     processes: int
     seconds: float
-    """Of training still to do, if it spreads evenly over the processes."""
+    """Of the whole command, from start-up to the report."""
     memory_bytes: int | None
 
 
@@ -43,6 +51,17 @@ class _Pace:
     evaluation: float
     state_bytes: int
 
+    def seconds(self, rounds: float, evaluate_every: float) -> float:
+        evaluations = max(1, math.ceil(rounds / evaluate_every))
+        return self.start + rounds * self.round + evaluations * self.evaluation + _STORING_SECONDS
+
+
+@dataclass(frozen=True)
+class _Work:
+    seconds: float
+    in_sequence: float
+    """What it would still take with any number of processes."""
+
 
 class Estimator:
     """Takes one point at a time, so that their data need not be in memory together."""
@@ -51,26 +70,49 @@ class Estimator:
         self._store, self._processes = store, cores
         self._paces: dict[str, _Pace] = {}
         self._points = self._trials = self._finished = self._largest_data = 0
-        self._seconds = 0.0
+        self._searches = 1
+        self._seconds = self._in_sequence = self._final_models = self._own_seconds = 0.0
 
     def add(self, prepared: Prepared) -> None:
+        began = time.process_time()
         finished = min(self._count_finished(prepared), prepared.trials)
-        seconds = sum(self._time(search, prepared) for search in prepared.searches)
+        timed = [(search, *self._time(search, prepared)) for search in prepared.searches]
+        searches = [_tuning_and_repeats(*each, prepared) for each in timed]
+        # Which algorithm wins is not known yet, so the average one stands in.
+        rivals = [each[1:] for each in timed if each[0].role == "federated"] or [timed[0][1:]]
+        closing = [_closing_runs(*each, prepared) for each in rivals]
+        to_do = 1 - finished / prepared.trials
+        self._seconds += to_do * sum(work.seconds for work in searches)
+        self._seconds += to_do * fmean(work.seconds for work in closing)
+        self._in_sequence += to_do * max(work.in_sequence for work in searches)
+        self._in_sequence += to_do * fmean(work.in_sequence for work in closing)
+        self._final_models = fmean(_final_models(*each) for each in rivals)
         self._points += 1
+        self._searches = len(searches)
         self._trials += prepared.trials
         self._finished += finished
-        self._seconds += seconds * (1 - finished / prepared.trials)
         self._largest_data = max(self._largest_data, data_bytes(prepared.problems[0].federation))
+        self._own_seconds += time.process_time() - began
 
     def total(self) -> Estimate:
         processes, base = self._processes, peak_memory()
         state = max(pace.state_bytes for pace in self._paces.values())
         memory = base and processes * (base + state + self._largest_data)
-        seconds = round(self._seconds / processes, 1)
+        # This process has imported, loaded and rehearsed just as the real one will.
+        start_up = time.process_time() - self._own_seconds
+        ending = self._points * _STATISTICS_SECONDS + _REPORT_SECONDS
+        ending += self._final_models if self._points == 1 else 0
+        seconds = round(start_up + self._training_seconds() + ending, 1)
         return Estimate(self._points, self._trials, self._finished, processes, seconds, memory)
 
-    def _time(self, search: Search, prepared: Prepared) -> float:
-        problem, protocol = prepared.problems[0], prepared.protocol
+    def _training_seconds(self) -> float:
+        """Work in sequence, and the wait for workers to start, leave the other processes idle."""
+        together = min(self._points, points_at_once(self._processes, self._searches))
+        alone = min(self._seconds, self._in_sequence / together + START_UP_SECONDS)
+        return alone + (self._seconds - alone) / self._processes
+
+    def _time(self, search: Search, prepared: Prepared) -> tuple[Trial, _Pace]:
+        problem = prepared.problems[0]
         trial = search.trial(problem, {"lr": min(search.rates)}, best_round=True)
         self._processes = processes_for(trial, self._processes)
         # Points whose data differs only in its values cost the same.
@@ -79,14 +121,7 @@ class Estimator:
         likeness = digest([trial.algorithm, trial.settings, sizes, shapes])
         if likeness not in self._paces:
             self._paces[likeness] = _measure(trial)
-        pace, rounds = self._paces[likeness], trial.settings["rounds"]
-        evaluations = -(-rounds // trial.settings["evaluate_every"])
-        tuned: float = protocol.budget(search)
-        if protocol.search == "halving":
-            *short, full = halving.stage_sizes(protocol.entrants(search))
-            tuned = full + sum(n / by for n, by in zip(short, halving.SHORT_STAGES, strict=False))
-        runs = tuned + len(prepared.problems) - 1
-        return float(runs * (pace.start + rounds * pace.round + evaluations * pace.evaluation))
+        return trial, self._paces[likeness]
 
     def _count_finished(self, prepared: Prepared) -> int:
         """Follows the plan for as long as the store can answer it."""
@@ -105,6 +140,38 @@ class Estimator:
         with suppress(_StopError):
             carry_out(prepared.plan(), look_up)
         return asked - lacking if lacking else prepared.trials
+
+
+def _tuning_and_repeats(search: Search, trial: Trial, pace: _Pace, prepared: Prepared) -> _Work:
+    protocol, repeats = prepared.protocol, len(prepared.problems) - 1
+    runs: float = protocol.budget(search)
+    stages: float = 1
+    if protocol.search == "stepwise":
+        stages += max(0, runs - len(search.rates))
+    elif protocol.search == "halving":
+        *short, full = halving.stage_sizes(protocol.entrants(search))
+        runs = full + sum(n / by for n, by in zip(short, halving.SHORT_STAGES, strict=False))
+        stages += sum(1 / by for by in halving.SHORT_STAGES[: len(short)])
+    # Training alone runs twice as long while it still improves: up to three times, here once.
+    longer = 2 if search.is_baseline and protocol.best_round else 0
+    each = pace.seconds(trial.settings["rounds"], trial.settings["evaluate_every"])
+    return _Work(each * (runs + longer + repeats), each * (stages + longer + bool(repeats)))
+
+
+def _closing_runs(trial: Trial, pace: _Pace, prepared: Prepared) -> _Work:
+    """The switch curve, and the best global model's repeats, which half the time are stored."""
+    rounds, repeats = trial.settings["rounds"], len(prepared.problems) - 1
+    has_curve = trial.curve_rules is not None
+    curve = 0 if has_curve else pace.seconds(rounds, curve_interval(trial))
+    repeat = pace.seconds(rounds, trial.settings["evaluate_every"]) / 2
+    return _Work(curve + repeat * repeats, curve + repeat * bool(repeats))
+
+
+def _final_models(trial: Trial, pace: _Pace) -> float:
+    """One or two runs, to the chosen round, with validation and test rows to train on as well."""
+    rows = sum(len(split.y) for split in trial.federation.parts.values())
+    rounds = trial.settings["rounds"] * rows / len(trial.federation.train.y)
+    return 1.5 * pace.seconds(rounds, math.inf)
 
 
 def _measure(trial: Trial) -> _Pace:

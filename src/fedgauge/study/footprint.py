@@ -12,6 +12,8 @@ from fedgauge.engines.threads import default_threads
 from fedgauge.study.trial import Trial
 
 _USABLE_MEMORY = 0.7
+_SEARCHES_PER_SLOT = 4
+"""Tuning waits for the slowest trial of each step, which matters less the more run together."""
 
 
 def allowed_cores() -> int:
@@ -29,6 +31,11 @@ def processes_for(trial: Trial, cores: int) -> int:
         return 1
     each, total = peak_memory(), total_memory(torch.device("cpu"))
     return max(1, min(cores, int(_USABLE_MEMORY * total / each))) if each else cores
+
+
+def points_at_once(slots: int, searches: int) -> int:
+    """Of a sweep, where each point tunes this many algorithms."""
+    return 1 if slots == 1 else -(-_SEARCHES_PER_SLOT * slots // searches)
 
 
 def peak_memory() -> int | None:

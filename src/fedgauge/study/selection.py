@@ -9,6 +9,7 @@ from fedgauge.data import Federation
 from fedgauge.evaluation.evaluator import Model
 from fedgauge.study.comparison import Pick
 from fedgauge.study.plan import Plan
+from fedgauge.study.trial import Trial
 from fedgauge.study.tuning import Attempt, Protocol, Tuned, merit
 from fedgauge.switch import Auto, Plateau
 
@@ -50,6 +51,11 @@ def federated(all_tuned: Iterable[Tuned]) -> list[Tuned]:
     return sorted(chosen, key=lambda tuned: (tuned.search.label != "fedavg", tuned.search.label))
 
 
+def curve_interval(trial: Trial) -> int:
+    """Rounds between the points of its switch curve."""
+    return int(max(1, min(trial.settings["evaluate_every"], trial.settings["rounds"] // 15)))
+
+
 def switch_curve(
     picks: Iterable[Pick | None], federation: Federation
 ) -> Plan[Mapping[str, Any] | None]:
@@ -59,8 +65,7 @@ def switch_curve(
             return {**own, "algorithm": pick.label}
         if pick and (trial := pick.attempt.trial).algorithm.has_global_model:
             rule = trial.settings.get("switch")
-            every = max(1, min(trial.settings["evaluate_every"], trial.settings["rounds"] // 15))
-            settings = {**trial.settings, "switch": None, "evaluate_every": every}
+            settings = {**trial.settings, "switch": None, "evaluate_every": curve_interval(trial)}
             usual = [each for each in (Auto(), Plateau()) if type(each) is not type(rule)]
             rules = (rule, *usual) if rule else ()
             (result,) = yield [
