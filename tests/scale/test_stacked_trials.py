@@ -1,7 +1,10 @@
 """Trials that share an engine give what they give alone, to rounding."""
 
+import _thread
+import signal
 import threading
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -239,6 +242,24 @@ def test_an_interrupted_stack_resumes_from_its_checkpoints(where, tmp_path, monk
     results = cases.run_here(trials, store, again := cases.Notes())
     assert (again.rounds, again.notes) == (3 + 3, [])
     assert_as_alone(results, trials)
+
+
+def test_ctrl_c_during_a_turn_ends_every_trial(request):
+    # A shell's background jobs ignore the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
+
+    class Interrupting(cases.Notes):
+        def working_on(self, label, done):
+            super().working_on(label, done)
+            if self.rounds == 3:
+                _thread.interrupt_main()
+
+    with pytest.raises(KeyboardInterrupt):
+        cases.run_here(
+            [trial(seed=s, rounds=50) for s in range(2)], None, watcher := Interrupting()
+        )
+    assert watcher.rounds == 3
 
 
 def test_a_stacked_study_gives_the_unstacked_scores(tmp_path, widths, monkeypatch):
