@@ -20,7 +20,9 @@ _VERDICTS = ("reproduced", "not reproduced", "inconclusive")
 
 
 def read_all() -> dict[str, Findings]:
-    found = (Findings.model_validate_json(path.read_bytes()) for path in sorted(HERE.glob("*.json")))
+    found = (
+        Findings.model_validate_json(path.read_bytes()) for path in sorted(HERE.glob("*.json"))
+    )
     return {each.experiment: each for each in found}
 
 

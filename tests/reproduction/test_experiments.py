@@ -30,8 +30,6 @@ TINY = {
     "behrens-shift": [*TEACHER, "sweep.data.input_shift=[0, 10]"],
     "behrens-grid": [*TEACHER, *CORNERS],
     "behrens-teachers": [*TEACHER, "sweep.data.seed=[1]"],
-    # Its sweep replaces the whole of [data].
-    "behrens-epochs": [each for each in TEACHER if not each.startswith("data.")],
     "behrens-emnist": [*SHORT, "sweep.data.sorted_share=[0.0, 0.5, 1.0]"],
     "behrens-emnist-sorted": [*SHORT, "data.model_similarity=0.5"],
     "liu-cnn": [
@@ -116,6 +114,20 @@ def test_claims_about_points_that_were_left_out_are_not_measured(tmp_path, capsy
     assert "Not measured: At 0.75" in printed
 
 
+def test_a_diverged_algorithm_counts_as_neither_beaten_nor_tied(tmp_path, capsys):
+    changes = [*TINY["behrens-grid"], "algorithms.scaffold.lr=1e30"]
+    reproduce(capsys, "behrens-grid", tmp_path, changes=changes)
+    findings = saved(tmp_path)
+    assert {c.verdict for c in findings.claims if "SCAFFOLD" in c.says} == {"not measured"}
+    (winners,) = (figure for figure in findings.figures if figure.name == "winners")
+    assert "SCAFFOLD" not in str(winners.panels)
+
+
+def test_a_change_reaches_the_tables_that_a_sweep_lists():
+    points = read_sweep(EXPERIMENTS["behrens-epochs"].study, ["data.clients=7"]).points
+    assert {(p.study.data.clients, p.study.data.input_shift) for p in points} == {(7, 0), (7, 10)}
+
+
 def test_earlier_findings_are_kept_with_their_result(tmp_path, capsys):
     reproduce(capsys, "behrens-central", tmp_path)
     first = saved(tmp_path)
@@ -125,9 +137,16 @@ def test_earlier_findings_are_kept_with_their_result(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("words", "hint"), [(["behrens-grd"], "behrens-grid"), (["map", "--scale", "full"], "paper")]
+    ("words", "hint"),
+    [
+        (["behrens-grd"], "behrens-grid"),
+        (["map", "--scale", "full"], "paper"),
+        (["map", "--set", "metric=log_loss"], "another metric"),
+        (["map", "--set", "switch.rule=auto"], "a switch rule"),
+        (["map", "--set", "sweep.data.clients=[5, 6]"], "a further swept key"),
+    ],
 )
-def test_a_wrong_name_or_scale_is_refused(words, hint, capsys):
+def test_what_cannot_be_judged_is_refused(words, hint, capsys):
     status, _, errors = command(capsys, "reproduce", *words)
     assert (status, hint in errors) == (2, True)
 

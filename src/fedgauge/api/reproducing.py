@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedgauge.errors import check_choice
+from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.report.result import Result
 from fedgauge.reproduction.catalog import EXPERIMENTS, Experiment
 from fedgauge.reproduction.document import judge, write_findings
 from fedgauge.reproduction.findings import Findings
+from fedgauge.study.file import read_sweep
 from fedgauge.study.folder import FINDINGS, claim
 
 SCALES = ("quick", "paper")
@@ -26,7 +27,25 @@ class Reproduction:
     def named(cls, name: str, scale: str, changes: Sequence[str]) -> "Reproduction":
         check_choice("experiment", name, EXPERIMENTS)
         check_choice("scale", scale, SCALES)
-        return cls(EXPERIMENTS[name], scale, changes)
+        asked = cls(EXPERIMENTS[name], scale, changes)
+        asked._check_claims_apply()
+        return asked
+
+    def _check_claims_apply(self) -> None:
+        path = self.experiment.study
+        sweep, shipped = read_sweep(path, self.overrides), read_sweep(path)
+        studies = [point.study for point in sweep.points]
+        obstacles = {
+            "another metric": any(study.metric not in (None, "accuracy") for study in studies),
+            "a switch rule": any(study.switch is not None for study in studies),
+            "a further swept key": bool(sweep.keys.keys() - shipped.keys.keys()),
+        }
+        for obstacle, is_there in obstacles.items():
+            if is_there:
+                raise FedgaugeError(
+                    f"the claims cannot be judged with {obstacle}; for the study alone, use "
+                    f"fedgauge run {shlex.quote(str(path))}"
+                )
 
     @property
     def overrides(self) -> list[str]:

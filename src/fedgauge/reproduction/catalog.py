@@ -8,6 +8,7 @@ from fedgauge.reproduction.experiments import (
     algorithm_map,
     behrens_dials,
     behrens_emnist,
+    behrens_grid,
     behrens_variants,
     liu,
     other_tables,
@@ -53,11 +54,11 @@ EXPERIMENTS = {
     for each in (
         Experiment("behrens-similarity", "Figure 4, Table 1", behrens_dials.similarity, _TEACHER),
         Experiment("behrens-shift", "Figure 5", behrens_dials.shift, _TEACHER),
-        Experiment("behrens-grid", "Figures 6 and 7", behrens_dials.grid, _TEACHER),
+        Experiment("behrens-grid", "Figures 6 and 7", behrens_grid.grid, _TEACHER),
         Experiment(
             "behrens-teachers",
             "Figure 6 on other teachers",
-            behrens_dials.teachers,
+            behrens_grid.teachers,
             (*_TEACHER, *_CORNERS),
         ),
         Experiment("behrens-unseen", "Figure 8", behrens_variants.unseen, _TEACHER),

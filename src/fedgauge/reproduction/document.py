@@ -36,6 +36,7 @@ def _size(points: Points) -> str:
     seeds = len(first.summary["method"]["seeds"])
     parts = [f"{len(others) + 1} points"] * bool(others)
     parts += [f"{first.settings['training.rounds']:,} rounds", f"{seeds} seed{'s' * (seeds > 1)}"]
+    parts += ["so intervals cover only the clients' spread"] * (seeds == 1)
     if first.settings["data.source"] == "emnist" and first.settings["data.split"] != "balanced":
         parts += [f"on {first.summary['data']['name']} as a stand-in for the balanced split"]
     return ", ".join(parts)

@@ -35,6 +35,13 @@ def estimate(values: Array) -> Estimate:
     return Estimate(mean, mean - half, mean + half)
 
 
+def ratio(above: Array, below: Array) -> Estimate:
+    """Their geometric mean, over the pairs in which both are positive."""
+    is_usable = (above > 0) & (below > 0)
+    found = estimate(np.log(np.where(is_usable, above, np.nan) / np.where(is_usable, below, 1)))
+    return Estimate(math.exp(found.value), math.exp(found.low), math.exp(found.high))
+
+
 @dataclass(frozen=True)
 class Waits:
     """For each seed, the round in which something first happened."""
@@ -46,12 +53,13 @@ class Waits:
 
     def typical(self) -> Estimate:
         """The geometric mean, which is only a lower bound if a run ended too soon."""
-        return _from_logs(np.log(self.rounds), may_be_less=False, may_be_more=any(self.is_cut))
+        return self.over(Waits(np.ones(1), np.zeros(1, dtype=bool)))
 
     def over(self, other: "Waits") -> Estimate:
         """How many times as long these took."""
-        logs = np.log(self.rounds / other.rounds)
-        return _from_logs(logs, may_be_less=any(other.is_cut), may_be_more=any(self.is_cut))
+        found = ratio(self.rounds[:, None], other.rounds[:, None])
+        low = 0.0 if other.is_cut.any() else found.low
+        return Estimate(found.value, low, math.inf if self.is_cut.any() else found.high)
 
 
 def first_time(rounds: Array, happened: Array) -> Waits:
@@ -60,9 +68,3 @@ def first_time(rounds: Array, happened: Array) -> Waits:
         return Waits(NOTHING[0], np.zeros(1, dtype=bool))
     ever = np.asarray(happened.any(axis=1))
     return Waits(np.where(ever, rounds[happened.argmax(axis=1)], rounds[-1]), ~ever)
-
-
-def _from_logs(logs: Array, *, may_be_less: bool, may_be_more: bool) -> Estimate:
-    found = estimate(logs[:, None])
-    low = 0.0 if may_be_less else math.exp(found.low)
-    return Estimate(math.exp(found.value), low, math.inf if may_be_more else math.exp(found.high))

@@ -20,6 +20,7 @@ NAMES = {
     "separate_matched": "Separate",
     "separate": "Alone",
 }
+LABELS = {name: label for label, name in NAMES.items()}
 
 
 class Table(BaseModel):

@@ -37,6 +37,7 @@ def read_sweep(path: Path, overrides: Sequence[str] = ()) -> Sweep:
             keys = {name: keys[name] for name in keys if not f"{name}.".startswith(f"{key}.")}
             with explained("--set "):
                 _assign(key, value, given)
+                _assign_in_swept_tables(key, value, keys)
     check_format(given.get("format", 1), path)
     folder = (path.parent / str(given.get("folder", "."))).resolve()
     given = {"name": path.stem, **given, "folder": folder}
@@ -44,6 +45,15 @@ def read_sweep(path: Path, overrides: Sequence[str] = ()) -> Sweep:
         check_keys(keys)
         combinations = (dict(zip(keys, values, strict=True)) for values in product(*keys.values()))
         return Sweep(keys, [_point(values, given) for values in combinations])
+
+
+def _assign_in_swept_tables(key: str, value: Any, keys: dict[str, Any]) -> None:
+    """They replace the study's own table, and would otherwise undo the change."""
+    for name, tables in keys.items():
+        if key.startswith(f"{name}.") and isinstance(tables, list):
+            for table in tables:
+                if isinstance(table, dict):
+                    _assign(key.removeprefix(f"{name}."), value, table)
 
 
 def _point(values: dict[str, Any], shared: dict[str, Any]) -> Point:

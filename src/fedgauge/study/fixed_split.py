@@ -74,7 +74,7 @@ def compare_on_split(
         federated=chosen,
         best_global=global_pick,
         alone=alone,
-        switch_curve=(yield from switch_curve([chosen, global_pick], federation)),
+        switch_curve=(yield from switch_curve([chosen, global_pick, *personal], federation)),
         federated_test=contenders[chosen.label].personal if chosen and is_personal else global_test,
         global_test=global_test,
         method={

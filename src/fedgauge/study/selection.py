@@ -62,8 +62,9 @@ def switch_curve(
     """Of the first pick with a global model: its own, or from one more run of the whole budget."""
     for pick in picks:
         if pick and (own := pick.attempt.result.switch_curve):
-            return {**own, "algorithm": pick.label}
-        if pick and (trial := pick.attempt.trial).algorithm.has_global_model:
+            if len(own["rounds"]) > 1:  # One point is no curve.
+                return {**own, "algorithm": pick.label}
+        elif pick and (trial := pick.attempt.trial).algorithm.has_global_model:
             rule = trial.settings.get("switch")
             settings = {**trial.settings, "switch": None, "evaluate_every": curve_interval(trial)}
             usual = [each for each in (Auto(), Plateau()) if type(each) is not type(rule)]

@@ -29,7 +29,10 @@ def origin_of(title: str, files: Files, paths: Iterable[Path]) -> Origin:
         note = "The published training and test images were pooled, then cut within each client."
         return Origin(title, notes=(note,), checksums=checksums_of(paths))
     if files == "published":
-        note = "The published test images are spread evenly and at random over the clients."
+        note = (
+            "The published test images are spread evenly and at random over the clients, so "
+            "personal models are scored on all classes, whatever their client trains on."
+        )
         return Origin(title, notes=(note,), checksums=checksums_of(paths))
     note = f"Only the published {files} files of {title} were used, not the whole set."
     return Origin(f"{title} ({files} files only)", notes=(note,), checksums=checksums_of(paths))

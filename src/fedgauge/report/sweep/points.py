@@ -55,6 +55,9 @@ def winners_grid(summary: Summary) -> Grid:
         more = len(point["tied"]) - _TIES_NAMED
         tied = ", ".join(point["tied"][:_TIES_NAMED]) + f" and {more} more" * (more > 0)
         verdict = HEADLINES[point["verdict"]].removesuffix(".")
+        if point["verdict"] == "federate" and point["federation"]["model"] == "global":
+            # The other columns show personal models, which may gain nothing where this one does.
+            verdict += f" (global {point['federation']['algorithm']})"
         cells = [verdict, point["winner"] or "none", format_score(entry.get("score")), gain, tied]
         rows.append(_row(point, keys, cells))
     metric = metric_name(summary["metric"]) if summary["metric"] else "score"

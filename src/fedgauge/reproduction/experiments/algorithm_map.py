@@ -18,9 +18,14 @@ def _contenders(point: Point) -> tuple[str, ...]:
     return tuple(name for name, entry in entries.items() if entry["role"] != "reference")
 
 
+def _winner(point: Point) -> str:
+    return str(point.summary.get("winner") or point.favourite(_contenders(point)))
+
+
 def _winner_cell(point: Point) -> Cell:
-    if not (winner := point.summary.get("winner")):
+    if not point.summary or np.isnan(point.lead("separate", _YARDSTICK)).all():
         return Cell(text="n/a")
+    winner = _winner(point)
     beats = [estimate(point.lead(winner, simple)).low > 0 for simple in ("separate", _YARDSTICK)]
     if not beats[0]:
         finding = "Training alone\nis not beaten"
@@ -36,7 +41,7 @@ def winners(points: Points) -> Iterator[Finding]:
         for value in similarities
         for by in shifts
     }
-    won = {place: (p, p.summary["winner"]) for place, p in at.items() if p.summary.get("winner")}
+    won = {place: (point, _winner(point)) for place, point in at.items() if point.summary}
     yield Table(
         caption="The winner on validation rows, its test accuracy, and its lead in points.",
         headings=[

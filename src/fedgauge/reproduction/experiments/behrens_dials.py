@@ -1,7 +1,6 @@
-"""Behrens's teacher experiments on model similarity and input shift (Figures 4 to 7, Table 1)."""
+"""Behrens's teacher experiments on model similarity and input shift (Figures 4 and 5, Table 1)."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -12,22 +11,20 @@ from fedgauge.reproduction.claims import (
     MORE,
     NO_LESS,
     NO_MORE,
-    Claim,
     about,
     check,
     claim,
     joined,
     number,
 )
-from fedgauge.reproduction.estimates import Estimate, Waits, estimate, first_time
+from fedgauge.reproduction.estimates import Waits, estimate, first_time
 from fedgauge.reproduction.findings import (
+    LABELS,
     NAMES,
-    Cell,
     Finding,
     Table,
     cells,
     curves,
-    gain_cell,
     score_cell,
 )
 from fedgauge.reproduction.points import Point, Points
@@ -44,6 +41,11 @@ _NORMS = {
     "scaffold": (237.59, 251.94, 269.77),
 }
 _SIMILARITIES = (0.75, 0.85, 0.95)
+
+
+def best_gain(point: Point, over: str = SEPARATE) -> Array:
+    """Of the federated method that validation rows choose."""
+    return point.lead(point.favourite(FEDERATED), over)
 
 
 def overtaking(point: Point) -> Waits:
@@ -105,6 +107,8 @@ def similarity(points: Points) -> Iterator[Finding]:
         MORE,
         {f"{NAMES[name]} − Separate": low.lead(name, SEPARATE) for name in FEDERATED[:2]},
     )
+    far = points.at(model_similarity=0.65)
+    yield claim("Below 0.75, none does.", NO_MORE, {"the best − Separate at 0.65": best_gain(far)})
     yield from _norms(at)
     yield curves(
         "similarity",
@@ -166,14 +170,18 @@ def shift(points: Points) -> Iterator[Finding]:
             MORE,
             {"Separate at 10 − at 0": far.personal(SEPARATE) - near.personal(SEPARATE)},
         )
+        shifts = [value for value in points.tried("input_shift") if value]
         yield claim(
-            f"Shift {words}: at 10, the choice of algorithm hardly matters.",
+            f"Shift {words}: with any, the choice of algorithm hardly matters.",
             ALIKE,
-            {f"{NAMES[name]} − FedAvg": far.lead(name, "fedavg") for name in FEDERATED[1:]},
+            {
+                f"SCAFFOLD − FedAvg at {value:g}": at(reading, value).lead("scaffold", "fedavg")
+                for value in shifts
+            },
         )
-        best = {"the best − Separate": far.lead(far.favourite(FEDERATED), SEPARATE)}
+        best = {"the best − Separate": best_gain(far)}
         yield claim(f"Shift {words}: at 10, federation at least matches Separate.", NO_LESS, best)
-        yield claim(f"Shift {words}: at 10, it no longer helps (the caption).", NO_MORE, best)
+        yield claim(f"Shift {words}: at 10, it no longer helps.*", NO_MORE, best)
     yield cells(
         "shift",
         "As Figure 5: personal test accuracy in percent after the last round.",
@@ -181,153 +189,6 @@ def shift(points: Points) -> Iterator[Finding]:
         ("", [NAMES[name] for name in COMPARED]),
         [words.capitalize() for words in readings.values()],
         lambda title, value, name: score_cell(
-            at("variance" if "variance" in title else "std", value).personal(_LABELS[name])
+            at("variance" if "variance" in title else "std", value).personal(LABELS[name])
         ),
-    )
-
-
-_LABELS = {name: label for label, name in NAMES.items()}
-
-
-def _corner_claims(points: Points, **fixed: Any) -> Iterator[Claim]:
-    """Each rests on one quantity at the grid's corners, so that teachers can be compared."""
-    similar, shifted, dissimilar, both = (
-        points.at(model_similarity=value, input_shift=by, **fixed)
-        for value in (0.95, 0.75)
-        for by in (0, 10)
-    )
-
-    def mean_lead(name: str, over: str, *where: Point) -> Array:
-        total: Array = sum((point.lead(name, over) for point in where), np.zeros(1))
-        return total / len(where)
-
-    yield claim(
-        "With similar models and inputs, SCAFFOLD is best.",
-        MORE,
-        {"SCAFFOLD − FedAvg at (0.95, 0)": similar.lead("scaffold", "fedavg")},
-    )
-    yield claim(
-        "With much input shift, FedAvg beats SCAFFOLD.",
-        MORE,
-        {"mean of (0.95, 10) and (0.75, 10)": mean_lead("fedavg", "scaffold", shifted, both)},
-    )
-    yield claim(
-        "With dissimilar models, SCAFFOLD does not beat Separate.",
-        NO_MORE,
-        {"mean of (0.75, 0) and (0.75, 10)": mean_lead("scaffold", SEPARATE, dissimilar, both)},
-    )
-    yield claim(
-        "With dissimilar models and the same inputs, FedAvg does.",
-        MORE,
-        {"FedAvg − Separate at (0.75, 0)": dissimilar.lead("fedavg", SEPARATE)},
-    )
-    yield claim(
-        "If both differ, federation no longer helps.",
-        NO_MORE,
-        {"the best − Separate at (0.75, 10)": both.lead(both.favourite(FEDERATED), SEPARATE)},
-    )
-    yield claim(
-        "FedProx scores as FedAvg does.",
-        ALIKE,
-        {"mean of the four": mean_lead("fedprox", "fedavg", similar, shifted, dissimilar, both)},
-    )
-    easier = [
-        far.personal(SEPARATE) - near.personal(SEPARATE)
-        for near, far in ((similar, shifted), (dissimilar, both))
-    ]
-    yield claim(
-        "Input shift makes each client's task easier.",
-        MORE,
-        {"Separate at 10 − at 0": (easier[0] + easier[1]) / 2},
-    )
-
-
-def grid(points: Points) -> Iterator[Finding]:
-    yield from _corner_claims(points)
-
-    def clear_gains(name: str) -> int:
-        return sum(estimate(point.lead(name, SEPARATE)).low > 0 for point in points)
-
-    yield claim(
-        "FedAvg beats Separate at more points than SCAFFOLD does.",
-        MORE,
-        {
-            f"{clear_gains('fedavg')} against {clear_gains('scaffold')}": Estimate.exact(
-                clear_gains("fedavg") - clear_gains("scaffold")
-            )
-        },
-        "count",
-    )
-    across = ("Model similarity", points.tried("model_similarity"))
-    down = ("Input shift", points.tried("input_shift"))
-
-    def at(value: float, by: float) -> Point:
-        return points.at(model_similarity=value, input_shift=by)
-
-    def gain(name: str, value: float, by: float) -> Cell:
-        point = at(value, by)
-        if name in FEDERATED:
-            return gain_cell(point.lead(name, SEPARATE))
-        return gain_cell(point.lead(point.favourite(FEDERATED), "separate"))
-
-    yield cells(
-        "gains",
-        "As Figure 6: points gained over Separate, in brackets where the interval holds 0. The "
-        "last panel has the best federated method against the longer training alone.",
-        across,
-        down,
-        [*FEDERATED, "The best over Alone"],
-        gain,
-    )
-    yield cells(
-        "winners",
-        "As Figure 6d: the best on validation rows, and those that test rows do not show to be "
-        "worse.",
-        across,
-        down,
-        [""],
-        lambda _, value, by: winner_cell(at(value, by), COMPARED),
-    )
-    yield cells(
-        "accuracy",
-        "As Figure 7: personal test accuracy in percent.",
-        across,
-        down,
-        COMPARED,
-        lambda name, value, by: score_cell(at(value, by).personal(name)),
-    )
-
-
-def winner_cell(point: Point, rivals: tuple[str, ...]) -> Cell:
-    if not point.summary:
-        return Cell(text="n/a")
-    best = point.favourite(rivals)
-    tied = [name for name in rivals if name != best and estimate(point.lead(best, name)).low <= 0]
-    return Cell(text="\n".join([NAMES[best], *(f"≈ {NAMES[name]}" for name in tied)]))
-
-
-def teachers(points: Points) -> Iterator[Finding]:
-    seeds = points.tried("seed")
-    for same in zip(*(_corner_claims(points, seed=seed) for seed in seeds), strict=True):
-        yield joined(
-            same[0].says,
-            (
-                each.checks[0].model_copy(update={"what": f"teacher {seed}"})
-                for seed, each in zip(seeds, same, strict=True)
-            ),
-        )
-
-    def gain(title: str, value: float, by: float) -> Cell:
-        seed = int(title.removeprefix("Teacher "))
-        point = points.at(seed=seed, model_similarity=value, input_shift=by)
-        return gain_cell(point.lead(point.favourite(FEDERATED), SEPARATE))
-
-    yield cells(
-        "gains",
-        "Points that the best federated method gains over Separate, in brackets where the interval "
-        "holds 0.",
-        ("Model similarity", points.tried("model_similarity")),
-        ("Input shift", points.tried("input_shift")),
-        [f"Teacher {seed}" for seed in seeds],
-        gain,
     )

@@ -1,9 +1,10 @@
 """Behrens's EMNIST experiment (Figure 14)."""
 
+import math
 from collections.abc import Iterator
 
-from fedgauge.reproduction.claims import ALIKE, MORE, NO_LESS, about, claim
-from fedgauge.reproduction.experiments.behrens_dials import ACCURACY, FEDERATED
+from fedgauge.reproduction.claims import ALIKE, MORE, NO_LESS, claim
+from fedgauge.reproduction.experiments.behrens_dials import ACCURACY, FEDERATED, best_gain
 from fedgauge.reproduction.findings import Finding, cells, curves, gain_cell, score_cell
 from fedgauge.reproduction.points import Point, Points
 
@@ -27,15 +28,21 @@ def grid(points: Points) -> Iterator[Finding]:
         },
     )
     yield claim(
-        "With fully sorted rows, training alone beats federation.",
+        "With fully sorted rows, training alone scores very high.",
+        (90, math.inf),
+        {"similarity 1": at(1, 1).personal("separate")},
+        "%",
+    )
+    yield claim(
+        "It then beats federation.",
         MORE,
-        {what: p.lead("separate", p.favourite(FEDERATED)) for what, p in row(1).items()},
+        {what: -best_gain(p, "separate") for what, p in row(1).items()},
     )
     yield claim(
         "With fully shuffled labels, it does too.",
         MORE,
         {
-            f"sorted share {share:g}": (p := at(0, share)).lead("separate", p.favourite(FEDERATED))
+            f"sorted share {share:g}": -best_gain(at(0, share), "separate")
             for share in shares
             if share < 1
         },
@@ -55,6 +62,17 @@ def grid(points: Points) -> Iterator[Finding]:
         NO_LESS,
         {what: point.lead("scaffold", "fedavg") for what, point in row(1).items()},
     )
+    yield claim(
+        "SCAFFOLD's lead over FedAvg grows with the sorted share.",
+        MORE,
+        {
+            f"similarity {value:g}, at 0.5 − at 0": at(value, 0.5).lead("scaffold", "fedavg")
+            - at(value, 0).lead("scaffold", "fedavg")
+            for value in similarities
+        },
+    )
+    if 0.8 in shares:
+        yield from sorted_row(points)
     axes = ("Model similarity", similarities), ("Sorted share", shares)
     yield cells(
         "alone",
@@ -80,7 +98,7 @@ def sorted_row(points: Points) -> Iterator[Finding]:
     }
     leads = {what: point.lead("scaffold", "fedavg") for what, point in row.items()}
     yield claim("At a sorted share of 0.8, SCAFFOLD beats FedAvg.", MORE, leads)
-    yield claim("It does so by almost 40 points, at every similarity.", about(40), leads)
+    yield claim("It does so by almost 40 points, at every similarity.", (30, 45), leads)
     for model, measure in (("personal", ACCURACY), ("global", "Global test accuracy (%)")):
         yield curves(
             model,

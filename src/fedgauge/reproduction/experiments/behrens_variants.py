@@ -1,12 +1,30 @@
 """Behrens's other teacher experiments (Figures 8, 9 and 11 to 13, and the central run)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+import numpy as np
 
 from fedgauge.data.split import Array
-from fedgauge.reproduction.claims import ALIKE, MORE, NO_MORE, check, claim, described, joined
-from fedgauge.reproduction.experiments.behrens_dials import ACCURACY, COMPARED, FEDERATED, SEPARATE
-from fedgauge.reproduction.findings import NAMES, Finding, Table, cells, curves, gain_cell
+from fedgauge.reproduction.claims import (
+    ALIKE,
+    LONGER,
+    MORE,
+    NO_MORE,
+    check,
+    claim,
+    described,
+    joined,
+)
+from fedgauge.reproduction.estimates import Estimate, ratio
+from fedgauge.reproduction.experiments.behrens_dials import (
+    ACCURACY,
+    COMPARED,
+    FEDERATED,
+    SEPARATE,
+    best_gain,
+)
+from fedgauge.reproduction.findings import LABELS, NAMES, Finding, Table, cells, curves, gain_cell
 from fedgauge.reproduction.points import Point, Points
 
 _STEADY = (0.8, 1.25)
@@ -15,11 +33,10 @@ _STEADY = (0.8, 1.25)
 
 def unseen(points: Points) -> Iterator[Finding]:
     point = points.at()
-    best = point.favourite(FEDERATED)
     yield claim(
         "Separate beats federation for the training clients.",
         MORE,
-        {"Separate − the best": point.lead(SEPARATE, best)},
+        {"Separate − the best": -best_gain(point)},
     )
     yield claim(
         "Unseen clients do better from the global model than from scratch, in as many steps.",
@@ -60,9 +77,6 @@ def epochs(points: Points) -> Iterator[Finding]:
     def scaffold_lead(count: int) -> Array:
         return at(0.95, count).lead("scaffold", "fedavg")
 
-    def gain(value: float, count: int) -> Array:
-        return at(value, count).lead(at(value, count).favourite(FEDERATED), SEPARATE)
-
     yield claim(
         "With one epoch, the algorithms differ little.",
         ALIKE,
@@ -83,17 +97,16 @@ def epochs(points: Points) -> Iterator[Finding]:
     yield claim(
         "Dissimilar clients gain more from federation with more epochs.",
         MORE,
-        {"gain at 10 − at 1": gain(0.75, 10) - gain(0.75, 1)},
+        {"gain at 10 − at 1": best_gain(at(0.75, 10)) - best_gain(at(0.75, 1))},
     )
-    labels = {NAMES[name]: name for name in FEDERATED}
     yield cells(
         "epochs",
         "For Figure 9: points gained over Separate, in brackets where the interval holds 0.",
         ("Local epochs", points.tried("local_epochs")),
-        ("", list(labels)),
+        ("", [NAMES[name] for name in FEDERATED]),
         corners,
         lambda title, count, name: gain_cell(
-            at(corners[title], count).lead(labels[name], SEPARATE)
+            at(corners[title], count).lead(LABELS[name], SEPARATE)
         ),
     )
 
@@ -104,20 +117,24 @@ def labels(points: Points) -> Iterator[Finding]:
     def at(value: float) -> dict[str, Point]:
         return {way: points.at(model_similarity=value, label_sampling=way) for way in ways}
 
-    def global_leads(value: float) -> dict[str, Array]:
-        return {way: p.global_("scaffold") - p.global_("fedavg") for way, p in at(value).items()}
+    def leads(value: float, scores: Callable[[Point, str], Array]) -> dict[str, Array]:
+        return {
+            f"{way}, SCAFFOLD − {NAMES[name]}": scores(point, "scaffold") - scores(point, name)
+            for way, point in at(value).items()
+            for name in FEDERATED[:2]
+        }
 
-    yield claim("At 0.95, SCAFFOLD's global model beats FedAvg's.", MORE, global_leads(0.95))
+    yield claim("At 0.95, SCAFFOLD has the best global model.", MORE, leads(0.95, Point.global_))
     yield claim(
         "That lead does not carry over to the personal models.",
         NO_MORE,
-        {way: point.lead("scaffold", "fedavg") for way, point in at(0.95).items()},
+        leads(0.95, Point.personal),
     )
-    yield claim("At 0.75, their global models are on a par.", ALIKE, global_leads(0.75))
+    yield claim("At 0.75, the global models are on a par.", ALIKE, leads(0.75, Point.global_))
     yield claim(
-        "At 0.75, FedAvg's personal models beat SCAFFOLD's.",
-        MORE,
-        {way: point.lead("fedavg", "scaffold") for way, point in at(0.75).items()},
+        "At 0.75, SCAFFOLD has the worst personal models.",
+        (-math.inf, 0),
+        leads(0.75, Point.personal),
     )
     for model in ("global", "personal"):
         yield curves(
@@ -148,14 +165,40 @@ def groups(points: Points) -> Iterator[Finding]:
     def distance(name: str, named: str = "", round: int | None = None) -> Array:
         return 100 * point.values(name, "relative_distance", named=named, round=round)
 
-    def growth(name: str) -> Array:
-        return distance(name) / float(distance(name, round=early).mean())
+    def growth(name: str) -> Estimate:
+        return ratio(distance(name), distance(name, round=early))
+
+    def unsteadiness(name: str) -> Array:
+        """How much each client's distance varies over the second half of the run."""
+        late = [distance(name, round=at) for at in rounds if at >= middle]
+        return np.asarray(np.std(late, axis=0))
+
+    def shortfall(name: str, named: str) -> Array:
+        return point.personal(name, named=named) - point.personal(name, named=named, round=early)
 
     yield claim(
         "Easy clients score higher than hard ones.",
         MORE,
         {
             NAMES[name]: easy_minus_hard(*(point.personal(name, named=g) for g in ("easy", "hard")))
+            for name in FEDERATED
+        },
+    )
+    yield claim(
+        "So they do with the global model.",
+        MORE,
+        {
+            NAMES[name]: easy_minus_hard(*(point.global_(name, named=g) for g in ("easy", "hard")))
+            for name in FEDERATED
+        },
+    )
+    yield claim(
+        "Hard clients converge later.",
+        MORE,
+        {
+            f"{NAMES[name]}'s gain since round {early}, hard − easy": -easy_minus_hard(
+                shortfall(name, "easy"), shortfall(name, "hard")
+            )
             for name in FEDERATED
         },
     )
@@ -183,6 +226,15 @@ def groups(points: Points) -> Iterator[Finding]:
             check(f"{NAMES[name]}, end over round {early}", growth(name), claimed, "times")
             for name, claimed in zip(FEDERATED, (_STEADY, _STEADY, (-math.inf, 1)), strict=True)
         ),
+    )
+    yield claim(
+        "That distance varies more with FedAvg and FedProx than with SCAFFOLD.",
+        LONGER,
+        {
+            NAMES[name]: ratio(unsteadiness(name), unsteadiness("scaffold"))
+            for name in FEDERATED[:2]
+        },
+        "times",
     )
     yield claim(
         "The global model lies nearer to the easy clients' models.",

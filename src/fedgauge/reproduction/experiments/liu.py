@@ -45,7 +45,7 @@ def switching(points: Points) -> Iterator[Finding]:
             for name, score in _PUBLISHED.items()
         ),
     )
-    late = sorted({_CONVERGED, last})
+    late = sorted({_CONVERGED, max(_CONVERGED, last)})
     yield claim(
         "Switching before convergence beats switching after it.",
         MORE,
