@@ -236,3 +236,11 @@ def test_the_switch_curve_is_that_of_a_run_already_made(tmp_path):
     runs = rounds[rounds["algorithm"] == curve["algorithm"]].groupby("seed")["personal_test"]
     assert curve["rounds"] == [2, 4, 6]
     assert any(list(own) == pytest.approx(curve["scores"]["personal_test"]) for _, own in runs)
+
+
+def test_a_study_can_do_without_models(tmp_path):
+    out = tmp_path / "out"
+    fg.run_study(write_study(tmp_path), overrides=["save_models=false"], out=out, threads=1)
+    assert not (out / "models").exists()
+    with pytest.raises(fg.FedgaugeError, match="holds no models"):
+        fg.load(out).global_model()

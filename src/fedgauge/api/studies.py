@@ -75,7 +75,9 @@ def run_watched(
         # Trials would only repeat what rehearsing them has noted.
         with noting_warnings():
             comparison = space.runner.carry_out(tracked(plan, {}, trackers))
-        return space.publish(comparison, study.min_gain, about, noted)
+        return space.publish(
+            comparison, study.min_gain, about, noted, with_models=study.save_models
+        )
 
 
 def estimate_study(
@@ -85,7 +87,7 @@ def estimate_study(
     estimator = Estimator(ResultFolder(out).trials, threads or allowed_cores())
     for point in read_sweep(path, overrides).points:
         with noting_warnings():
-            estimator.add(rehearsed(point)[0])
+            estimator.add(rehearsed(point)[0], saves_models=point.study.save_models)
     return estimator.total()
 
 

@@ -44,7 +44,7 @@ class Result:
     @cached_property
     def _saved(self) -> SavedModels:
         if self._models is None and self.folder is None:
-            raise FedgaugeError("this result holds no models; its warnings say why")
+            raise FedgaugeError("this result holds no models; see its warnings, and save_models")
         return self._models or SavedModels.read((self.folder or Path()) / "models")
 
     def personal_model(self, client: str, model: nn.Module | None = None) -> nn.Module:

@@ -73,7 +73,7 @@ class Estimator:
         self._searches = 1
         self._seconds = self._in_sequence = self._final_models = self._own_seconds = 0.0
 
-    def add(self, prepared: Prepared) -> None:
+    def add(self, prepared: Prepared, *, saves_models: bool) -> None:
         began = time.process_time()
         finished = min(self._count_finished(prepared), prepared.trials)
         timed = [(search, *self._time(search, prepared)) for search in prepared.searches]
@@ -86,7 +86,7 @@ class Estimator:
         self._seconds += to_do * fmean(work.seconds for work in closing)
         self._in_sequence += to_do * max(work.in_sequence for work in searches)
         self._in_sequence += to_do * fmean(work.in_sequence for work in closing)
-        self._final_models = fmean(_final_models(*each) for each in rivals)
+        self._final_models = saves_models * fmean(_final_models(*each) for each in rivals)
         self._points += 1
         self._searches = len(searches)
         self._trials += prepared.trials

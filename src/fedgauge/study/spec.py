@@ -101,6 +101,7 @@ class Study(Section):
     seeds: tuple[Annotated[int, Field(ge=0, strict=True)], ...] = Field((0, 1, 2), min_length=1)
     metric: str | None = None
     min_gain: float = Field(default=0.0, ge=0)
+    save_models: bool = True
     data: SerializeAsAny[DataSection]
     model: ModelSection = ModelSection()
     training: TrainingSection = TrainingSection()
