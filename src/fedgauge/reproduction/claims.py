@@ -50,7 +50,9 @@ def decide(found: Estimate, claimed: Range) -> Verdict:
 def number(value: float, unit: Unit = "points") -> str:
     if math.isnan(value):
         return "n/a"
-    return format(value, _FORMATS[unit]).replace("-", "−").replace("inf", "∞")
+    # Near 0, one decimal would hide on which side an interval ends.
+    form = "+.2f" if unit == "points" and abs(value) < 0.05 else _FORMATS[unit]
+    return format(value, form).replace("-", "−").replace("inf", "∞")
 
 
 def described(found: Estimate | Array, unit: Unit = "points") -> str:
