@@ -30,7 +30,7 @@ _FORMATS = {
     "norm": "+.1f",
     "count": "+.0f",
 }
-_SUFFIXES = {"%": "%", "rounds": " rounds", "times": " times"}
+_SUFFIXES = {"%": "%", "norm": " in squared norm", "rounds": " rounds", "times": " times"}
 
 
 def about(value: float) -> Range:

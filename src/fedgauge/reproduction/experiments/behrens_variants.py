@@ -126,7 +126,7 @@ def labels(points: Points) -> Iterator[Finding]:
 
     yield claim("At 0.95, SCAFFOLD has the best global model.", MORE, leads(0.95, Point.global_))
     yield claim(
-        "That lead does not carry over to the personal models.",
+        "Its personal models are no better there.",
         NO_MORE,
         leads(0.95, Point.personal),
     )
@@ -209,7 +209,7 @@ def groups(points: Points) -> Iterator[Finding]:
     )
     leads = (point.lead("fedavg", "scaffold", named=group) for group in ("easy", "hard"))
     yield claim(
-        "FedAvg's lead comes mostly from the hard clients.",
+        "Against SCAFFOLD, FedAvg does better on hard clients than on easy ones.",
         MORE,
         {"on hard − on easy": -easy_minus_hard(*leads)},
     )
