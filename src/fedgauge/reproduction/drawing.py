@@ -43,7 +43,8 @@ def _curves(given: Curves) -> Figure:
                 (handles[label],) = axes.plot(line.x, line.y, marker=marker, markersize=3, **style)
     figure.supylabel(given.measure, size=10)
     if len(handles) > 1:
-        figure.legend(handles.values(), handles, loc="outside upper center", ncols=2 + columns)
+        across = max(1, int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, handles)))))
+        figure.legend(handles.values(), handles, loc="outside upper center", ncols=across)
     return figure
 
 
