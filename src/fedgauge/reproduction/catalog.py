@@ -123,6 +123,7 @@ EXPERIMENTS = {
                 "training.rounds=50",
                 "training.lr=0.1",
                 "tuning.trials=1",
+                *(f"algorithms.{name}.lr=0.3" for name in ("maml", "fomaml", "imaml")),
                 "sweep.data.model_similarity=[0.5, 1.0]",
                 "sweep.data.input_shift=[0, 100]",
             ),
