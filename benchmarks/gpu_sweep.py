@@ -17,9 +17,9 @@ from workloads import WORKLOADS, plain_loop, training_loss
 import fedgauge as fg
 from fedgauge.engines.choose import choose_device
 from fedgauge.engines.threads import torch_threads
-from fedgauge.study.runner import Runner
-from fedgauge.study.stackable import LIMIT_VARIABLE
-from fedgauge.study.trial import Trial
+from fedgauge.execution.runner import Runner
+from fedgauge.execution.stackable import LIMIT_VARIABLE
+from fedgauge.execution.trial import Trial
 
 WORKLOAD = WORKLOADS["small-mlp"]
 RATES = (0.05, 0.1, 0.02, 0.01)

@@ -14,8 +14,8 @@ from rich.table import Table
 
 from fedgauge.api.publishing import Workspace
 from fedgauge.api.studies import DEMO, run_study
-from fedgauge.evaluation.evaluator import Evaluator
-from fedgauge.study.store import TrialStore
+from fedgauge.execution.store import TrialStore
+from fedgauge.sites.evaluator import Evaluator
 from fedgauge.training.checkpoint import Checkpointer
 from fedgauge.training.rounds import Rounds
 

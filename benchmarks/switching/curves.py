@@ -9,9 +9,9 @@ import torch
 
 import fedgauge as fg
 from fedgauge.algorithms.core.fine_tune import Shortened
-from fedgauge.evaluation.evaluator import MODELS
-from fedgauge.evaluation.lengths import SHARES
-from fedgauge.evaluation.metrics import mean_score
+from fedgauge.scoring.metrics import mean_score
+from fedgauge.scoring.predictions import MODELS
+from fedgauge.sites.lengths import SHARES
 from fedgauge.switch.replay import Recording
 from fedgauge.switch.situation import Situation
 from fedgauge.training.history import History

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import fedgauge as fg
-from fedgauge.evaluation.evaluator import Evaluator
+from fedgauge.sites.evaluator import Evaluator
 from fedgauge.training.rounds import Rounds
 
 

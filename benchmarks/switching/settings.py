@@ -15,7 +15,7 @@ from sklearn.datasets import load_breast_cancer, make_classification
 from sklearn.preprocessing import scale
 
 import fedgauge as fg
-from fedgauge.data.rebuild import map_splits
+from fedgauge.data.transforms.rebuild import map_splits
 
 
 @dataclass(frozen=True)

@@ -16,19 +16,19 @@ import numpy as np
 import pandas as pd
 from simulated import KINDS, world
 
-from fedgauge.analysis.assessment import decide
-from fedgauge.analysis.paired import Jackknife
 from fedgauge.data.split import Split, starts_of
 from fedgauge.data.tables.new_rows import transform
 from fedgauge.data.tables.options import roles_and_dialect
 from fedgauge.data.tables.preprocessing import Preprocessing
 from fedgauge.data.tables.reading import read_table
-from fedgauge.evaluation.metrics import METRICS
-from fedgauge.evaluation.predictions import Predictions
-from fedgauge.study.automatic import plan_comparison
-from fedgauge.study.designs import design_for_table
-from fedgauge.study.procedure import refit
-from fedgauge.study.runner import Runner
+from fedgauge.execution.runner import Runner
+from fedgauge.scoring.metrics import METRICS
+from fedgauge.scoring.predictions import Predictions
+from fedgauge.selection.automatic import plan_comparison
+from fedgauge.selection.designs import design_for_table
+from fedgauge.selection.procedure import refit
+from fedgauge.verdict.assessment import decide
+from fedgauge.verdict.paired import Jackknife
 
 FRESH_ROWS = 40_000
 NEAR_ZERO, LARGE = 0.02, 0.05

@@ -18,9 +18,9 @@ from sklearn.preprocessing import StandardScaler
 
 from fedgauge.data.tables.options import roles_and_dialect
 from fedgauge.data.tables.reading import read_table
-from fedgauge.study.automatic import plan_comparison
-from fedgauge.study.designs import design_for_table
-from fedgauge.study.runner import Runner
+from fedgauge.execution.runner import Runner
+from fedgauge.selection.automatic import plan_comparison
+from fedgauge.selection.designs import design_for_table
 
 # File, client, target, columns left out, time column.
 TABLES = {

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from fedgauge.api.comparing import compare
     from fedgauge.api.studies import load, run_study
     from fedgauge.data import Federation
-    from fedgauge.evaluation.metrics import Metric
-    from fedgauge.report.result import Result
+    from fedgauge.results.result import Result
+    from fedgauge.scoring.metrics import Metric
     from fedgauge.training.participation import Participation
     from fedgauge.training.run import Run
     from fedgauge.training.train import train
@@ -25,9 +25,9 @@ _SUBPACKAGES = ("algorithms", "data", "models", "partition", "switch")
 _HOMES = {
     "Federation": "data",
     "FineTune": "algorithms.core",
-    "Metric": "evaluation.metrics",
+    "Metric": "scoring.metrics",
     "Participation": "training.participation",
-    "Result": "report.result",
+    "Result": "results.result",
     "compare": "api.comparing",
     "load": "api.studies",
     "run_study": "api.studies",

@@ -28,7 +28,7 @@ def test_fused_results_do_not_depend_on_the_thread_count(seed, wide):
 def test_fused_kernel_agrees_at_the_narrowest_vector_width():
     program = (
         "from engine_cases import check_agreement\n"
-        "from fedgauge.engines.fused.vectors import LANES\n"
+        "from fedgauge.engines.cpu.fused.vectors import LANES\n"
         "[check_agreement(seed, ['fused']) for seed in range(40)]\n"
         "[check_agreement(seed, ['fused'], wide=True) for seed in range(20)]\n"
         "print(LANES)"

@@ -12,8 +12,8 @@ from fedgauge.algorithms.registry import BUILT_IN
 from fedgauge.reproduction.catalog import EXPERIMENTS
 from fedgauge.reproduction.findings import Findings
 from fedgauge.reproduction.synthetic import authors_draw
-from fedgauge.study.build import build_searches
-from fedgauge.study.file import read_study, read_sweep
+from fedgauge.studyfile.build import build_searches
+from fedgauge.studyfile.reading import read_study, read_sweep
 
 ONE_SETTING = ["seeds=1", "training.lr=0.05", "algorithms.separate.rounds=1"]
 TEACHER = [

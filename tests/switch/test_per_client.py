@@ -8,9 +8,9 @@ import torch
 from switch_cases import lines, teacher, train
 
 import fedgauge as fg
-from fedgauge.evaluation.lengths import PRIOR_ROWS, SHARES, best_after_shrinking, choose_lengths
-from fedgauge.evaluation.metrics import METRICS
-from fedgauge.evaluation.predictions import Predictions
+from fedgauge.scoring.metrics import METRICS
+from fedgauge.scoring.predictions import Predictions
+from fedgauge.sites.lengths import PRIOR_ROWS, SHARES, best_after_shrinking, choose_lengths
 
 PER_CLIENT = fg.FineTune(steps=16, per_client=True)
 

@@ -13,12 +13,12 @@ from fedgauge.data import Federation
 from fedgauge.data.tables.options import TABLE_OPTIONS, roles_and_dialect
 from fedgauge.data.tables.reading import read_table
 from fedgauge.errors import FedgaugeError, check_choice, check_count, check_number
-from fedgauge.evaluation.metrics import MetricChoice
-from fedgauge.report.result import Result
-from fedgauge.study.automatic import plan_comparison
-from fedgauge.study.designs import Design, design_for_federation, design_for_table
-from fedgauge.study.runner import Watcher
-from fedgauge.study.search import without_numpy
+from fedgauge.execution.runner import Watcher
+from fedgauge.results.result import Result
+from fedgauge.scoring.metrics import MetricChoice
+from fedgauge.selection.automatic import plan_comparison
+from fedgauge.selection.designs import Design, design_for_federation, design_for_table
+from fedgauge.selection.search import without_numpy
 from fedgauge.training.train import train
 
 if TYPE_CHECKING:

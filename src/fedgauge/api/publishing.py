@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedgauge.analysis.assessment import Assessment
-from fedgauge.analysis.summary import summarize
-from fedgauge.analysis.tables import tabulate
 from fedgauge.data import heterogeneity
 from fedgauge.errors import FedgaugeError, FedgaugeWarning, check_count
-from fedgauge.report.result import Result, write_result
-from fedgauge.study.comparison import Comparison
-from fedgauge.study.final_models import fit_final_models
-from fedgauge.study.folder import ResultFolder, claim
-from fedgauge.study.model_files import SavedModels
-from fedgauge.study.runner import Runner, Watcher
+from fedgauge.execution.runner import Runner, Watcher
+from fedgauge.results.final_models import fit_final_models
+from fedgauge.results.folder import ResultFolder, claim
+from fedgauge.results.model_files import SavedModels
+from fedgauge.results.result import Result, write_result
+from fedgauge.selection.comparison import Comparison
+from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.summary import summarize
+from fedgauge.verdict.tables import tabulate
 
 
 @contextmanager

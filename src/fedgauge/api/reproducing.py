@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedgauge.errors import FedgaugeError, check_choice
-from fedgauge.report.result import Result
 from fedgauge.reproduction.catalog import EXPERIMENTS, Experiment
 from fedgauge.reproduction.document import judge, write_findings
 from fedgauge.reproduction.findings import Findings
-from fedgauge.study.file import read_sweep
-from fedgauge.study.folder import FINDINGS, claim
+from fedgauge.results.folder import FINDINGS, claim
+from fedgauge.results.result import Result
+from fedgauge.studyfile.reading import read_sweep
 
 SCALES = ("quick", "paper")
 

@@ -8,16 +8,16 @@ from fedgauge.api.publishing import noting_warnings, workspace
 from fedgauge.api.sweeps import rehearse_sweep, rehearsed, run_sweep
 from fedgauge.api.tracking import Tracker, tensorboard_tracker, tracked
 from fedgauge.errors import FedgaugeError
-from fedgauge.report.result import Result, read_result
-from fedgauge.report.sweep import SweepResult
-from fedgauge.study.estimate import Estimate, Estimator
-from fedgauge.study.execute import plan_study
-from fedgauge.study.file import read_sweep
-from fedgauge.study.folder import ResultFolder
-from fedgauge.study.footprint import allowed_cores
-from fedgauge.study.runner import Watcher
+from fedgauge.execution.footprint import allowed_cores
+from fedgauge.execution.runner import Watcher
+from fedgauge.results.folder import ResultFolder
+from fedgauge.results.result import Result, read_result
+from fedgauge.results.sweep_result import SweepResult
+from fedgauge.studyfile.estimate import Estimate, Estimator
+from fedgauge.studyfile.execute import plan_study
+from fedgauge.studyfile.reading import read_sweep
 
-DEMO = Path(__file__).parents[1] / "study" / "shipped" / "demo.toml"
+DEMO = Path(__file__).parents[1] / "studyfile" / "shipped" / "demo.toml"
 
 
 def run_study(

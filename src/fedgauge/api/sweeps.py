@@ -4,17 +4,17 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fedgauge.analysis.assessment import Assessment
-from fedgauge.analysis.sweep import PointResult, assess_point, summarize_sweep, tabulate_sweep
+from fedgauge._explaining import explained
 from fedgauge.api.publishing import Workspace, noting_warnings
 from fedgauge.api.tracking import Tracker, tracked
-from fedgauge.report.sweep import SweepResult
-from fedgauge.study.execute import Prepared, prepare
-from fedgauge.study.file import explained
-from fedgauge.study.footprint import points_at_once
-from fedgauge.study.plan import together
-from fedgauge.study.runner import Runner, Watcher
-from fedgauge.study.sweep import Point, Sweep, place_of
+from fedgauge.execution.footprint import points_at_once
+from fedgauge.execution.plan import together
+from fedgauge.execution.runner import Runner, Watcher
+from fedgauge.results.sweep_result import SweepResult
+from fedgauge.studyfile.execute import Prepared, prepare
+from fedgauge.studyfile.sweep import Point, Sweep, place_of
+from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.sweep import PointResult, assess_point, summarize_sweep, tabulate_sweep
 
 
 def rehearsed(point: Point) -> tuple[Prepared, list[str]]:
@@ -63,7 +63,7 @@ def _assessments(
     for start in range(0, len(points), at_once):
         group = points[start : start + at_once]
         with noting_warnings():
-            plans = (tracked(prepare(p.study).plan(), p.values, trackers) for p in group)
-            comparisons = runner.carry_out(together(plans))
+            plan = together(lambda p: tracked(prepare(p.study).plan(), p.values, trackers), group)
+            comparisons = runner.carry_out(plan)
         for point, comparison in zip(group, comparisons, strict=True):
             yield Assessment(comparison, point.study.min_gain)

@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from fedgauge._files import writing
 from fedgauge.errors import FedgaugeError
-from fedgauge.study.plan import Plan, T, observed
-from fedgauge.study.search import plain_settings
-from fedgauge.study.store import writing
-from fedgauge.study.sweep import point_text
-from fedgauge.study.trial import Trial, TrialResult
+from fedgauge.execution.plan import Plan, T, observed
+from fedgauge.execution.trial import Trial, TrialResult
+from fedgauge.selection.search import plain_settings
+from fedgauge.verdict.sentences import point_text
 
 Tracker = Callable[[dict[str, Any]], object]
 

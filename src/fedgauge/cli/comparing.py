@@ -104,13 +104,13 @@ def predict(
 ) -> None:
     """Score new rows with their client's model; an unknown client gets the global model."""
     options = table.given_among(locals())
+    from fedgauge._files import write_atomically
     from fedgauge.data.tables.options import dialect_of
     from fedgauge.errors import FedgaugeError
     from fedgauge.report.exports import as_csv
     from fedgauge.report.inspection.names import printable
-    from fedgauge.study.model_files import SavedModels
-    from fedgauge.study.prediction import predict_table
-    from fedgauge.study.store import write_atomically
+    from fedgauge.results.model_files import SavedModels
+    from fedgauge.results.prediction import predict_table
 
     if out is not None and out.exists():
         raise FedgaugeError(f"{out} exists; remove it or choose another name")

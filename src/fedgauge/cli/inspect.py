@@ -69,7 +69,7 @@ def _load(source: Path, overrides: list[str], options: dict[str, Any], seed: int
             raise FedgaugeError(
                 f"--{name.replace('_', '-')} is for tables; for a study, use --set data.{name}=..."
             )
-        from fedgauge.study.file import read_data
+        from fedgauge.studyfile.reading import read_data
 
         return read_data(source, overrides)
     if overrides:

@@ -22,7 +22,7 @@ def _algorithms() -> Listing:
 
 
 def _data() -> Listing:
-    from fedgauge.study.sources import SOURCES
+    from fedgauge.studyfile.sources import SOURCES
 
     lines = []
     for name, section in SOURCES.items():
@@ -42,7 +42,7 @@ def _models() -> Listing:
 
 
 def _metrics() -> Listing:
-    from fedgauge.evaluation.metrics import METRICS
+    from fedgauge.scoring.metrics import METRICS
 
     lines = [
         (name, task, "higher" if scorer.higher_is_better else "lower")

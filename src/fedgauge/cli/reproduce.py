@@ -40,7 +40,7 @@ def reproduce(
     from fedgauge.api.studies import estimate_study
     from fedgauge.cli.studies import run_with_progress
     from fedgauge.cli.sweeps import show_estimate, show_study
-    from fedgauge.study.folder import FINDINGS
+    from fedgauge.results.folder import FINDINGS
 
     asked = Reproduction.named(name, scale, overrides or [])
     study, folder = asked.experiment.study, out or Path("results") / f"{name}-{scale}"

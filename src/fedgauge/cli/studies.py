@@ -19,7 +19,7 @@ from fedgauge.cli.options import (
 
 if TYPE_CHECKING:
     from fedgauge.api.tracking import Tracker
-    from fedgauge.report.result import Result
+    from fedgauge.results.result import Result
 
 
 def run(

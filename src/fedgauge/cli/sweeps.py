@@ -9,10 +9,10 @@ from rich.table import Column, Table
 
 from fedgauge.cli.terminal import console, show
 from fedgauge.report.inspection.names import printable
-from fedgauge.report.result import Result
-from fedgauge.report.sweep import SweepResult
 from fedgauge.report.sweep.points import WINNERS, winners_grid
-from fedgauge.study.estimate import Estimate
+from fedgauge.results.result import Result
+from fedgauge.results.sweep_result import SweepResult
+from fedgauge.studyfile.estimate import Estimate
 
 _WARNINGS_SHOWN = 2
 

@@ -10,16 +10,16 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
-from fedgauge.analysis.sentences import (
+from fedgauge.execution.runner import Watcher
+from fedgauge.report.inspection.names import printable
+from fedgauge.results.result import Result
+from fedgauge.verdict.sentences import (
     format_gain,
     format_interval,
     format_score,
     gain_unit,
     metric_name,
 )
-from fedgauge.report.inspection.names import printable
-from fedgauge.report.result import Result
-from fedgauge.study.runner import Watcher
 
 
 def console(*, stderr: bool = False) -> Console:

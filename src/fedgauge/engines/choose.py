@@ -5,13 +5,13 @@ import warnings
 import numpy as np
 import torch
 
-from fedgauge.engines.batched import BatchedEngine
 from fedgauge.engines.batches import Batches, Examples
+from fedgauge.engines.cpu.fused.engine import FusedEngine
+from fedgauge.engines.cpu.fused.recognize import NotFusibleError
 from fedgauge.engines.engine import Engine
-from fedgauge.engines.fused.engine import FusedEngine
-from fedgauge.engines.fused.recognize import NotFusibleError
 from fedgauge.engines.losses import Loss
-from fedgauge.engines.reference import ReferenceEngine, is_heavy
+from fedgauge.engines.torch.batched import BatchedEngine
+from fedgauge.engines.torch.reference import ReferenceEngine, is_heavy
 from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.models.network import Network
 

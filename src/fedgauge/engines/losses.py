@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedgauge.engines.shapes import without_broadcasting
 from fedgauge.errors import FedgaugeError, check_choice
+from fedgauge.scoring.shapes import without_broadcasting
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
 

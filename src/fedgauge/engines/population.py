@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fedgauge import _random
 from fedgauge.data import Federation
-from fedgauge.data.rebuild import groups_of
 from fedgauge.data.split import Array, Indices, Split, expand_ranges, starts_of
+from fedgauge.data.transforms.rebuild import groups_of
 from fedgauge.engines.batches import Batches, Examples
 from fedgauge.models.network import Network
 

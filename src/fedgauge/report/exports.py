@@ -14,9 +14,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from pyarrow import compute, csv
 
+from fedgauge._files import write_atomically, writing
 from fedgauge.report.grid import Grid, Row
 from fedgauge.report.page import embed
-from fedgauge.study.store import write_atomically, writing
 
 # Without a date, drawing a result again gives the same bytes.
 _FORMATS: dict[str, dict[str, Any]] = {

@@ -10,9 +10,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from fedgauge._files import write_atomically
 from fedgauge._version import __version__
 from fedgauge.report.inspection.names import printable
-from fedgauge.study.store import write_atomically
 
 _TEMPLATES = Environment(
     loader=PackageLoader("fedgauge.report"),

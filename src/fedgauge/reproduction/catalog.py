@@ -16,7 +16,7 @@ from fedgauge.reproduction.experiments import (
 from fedgauge.reproduction.findings import Finding
 from fedgauge.reproduction.points import Points
 
-_STUDIES = Path(__file__).parents[1] / "study" / "shipped"
+_STUDIES = Path(__file__).parents[1] / "studyfile" / "shipped"
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
+from fedgauge._files import write_atomically
 from fedgauge.report.exports import save_figure
 from fedgauge.report.page import render, write_page
-from fedgauge.report.result import Result
 from fedgauge.report.style import figure_style
 from fedgauge.reproduction.catalog import Experiment
 from fedgauge.reproduction.claims import Claim
 from fedgauge.reproduction.drawing import draw
 from fedgauge.reproduction.findings import Cells, Curves, Findings, Table
 from fedgauge.reproduction.points import Points
-from fedgauge.study.store import write_atomically
+from fedgauge.results.result import Result
 
 _PIXELS_AN_INCH = 105
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from fedgauge._files import FORMAT
 from fedgauge.data.split import Array
 from fedgauge.reproduction.claims import Claim, number
 from fedgauge.reproduction.estimates import estimate
-from fedgauge.study.store import FORMAT
 
 NAMES = {
     "fedavg": "FedAvg",

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedgauge.analysis.sweep import as_column
 from fedgauge.data.split import Array
-from fedgauge.report.result import Result
 from fedgauge.reproduction.estimates import NOTHING
+from fedgauge.results.result import Result
+from fedgauge.verdict.sweep import as_column
 
 
 @dataclass(frozen=True)

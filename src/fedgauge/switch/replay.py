@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from fedgauge.data.split import Array, Indices
-from fedgauge.evaluation.evaluator import Model
-from fedgauge.evaluation.metrics import mean_score
+from fedgauge.scoring.metrics import mean_score
+from fedgauge.scoring.predictions import Model
 from fedgauge.switch.outcome import Switch, outcome
 from fedgauge.switch.rule import Moment, Rule
 from fedgauge.switch.situation import Situation

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fedgauge.data.split import Array, Indices
-from fedgauge.evaluation.evaluator import Model
-from fedgauge.evaluation.metrics import mean_score
+from fedgauge.scoring.metrics import mean_score
+from fedgauge.scoring.predictions import Model
 from fedgauge.switch.situation import Situation
 
 

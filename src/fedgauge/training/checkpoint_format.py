@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from fedgauge.data.split import Array
-from fedgauge.evaluation.evaluator import Evaluation
-from fedgauge.evaluation.predictions import Predictions
+from fedgauge.scoring.predictions import Predictions
+from fedgauge.sites.evaluator import Evaluation
 from fedgauge.training.history import Record
 
 _CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (Evaluation, Predictions, Record)}

@@ -8,8 +8,9 @@ import numpy as np
 
 from fedgauge.data.split import Array
 from fedgauge.engines.population import Population
-from fedgauge.evaluation.evaluator import MODELS, SCORED_PARTS, Evaluation, Model
-from fedgauge.evaluation.metrics import Scorer, mean_score
+from fedgauge.scoring.metrics import Scorer, mean_score
+from fedgauge.scoring.predictions import MODELS, Model
+from fedgauge.sites.evaluator import SCORED_PARTS, Evaluation
 
 
 @dataclass(frozen=True)

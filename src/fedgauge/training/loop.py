@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from fedgauge.errors import FedgaugeWarning
-from fedgauge.evaluation.evaluator import Evaluator
+from fedgauge.sites.evaluator import Evaluator
 from fedgauge.switch.at_round import AtRound
 from fedgauge.switch.outcome import outcome
 from fedgauge.switch.rule import Moment, Rule
-from fedgauge.switch.situation import situation_of
 from fedgauge.training.checkpoint import Checkpointer
 from fedgauge.training.history import History, Record
 from fedgauge.training.rounds import Progress, Rounds
@@ -27,7 +26,7 @@ def run_rounds(
     setup = evaluator.setup
     progress, history = rounds.start(), History(setup.population, evaluator.scorer)
     rule = switch or AtRound(setup.rounds)
-    watch, best = rule._watch(situation_of(evaluator)), progress
+    watch, best = rule._watch(evaluator.situation()), progress
     if checkpointer:
         progress, best = checkpointer.restore(progress, history, watch)
     while (choice := watch.after(moment := _moment(evaluator, progress))) is None:

@@ -8,9 +8,10 @@ import torch
 from torch import nn
 
 from fedgauge.errors import FedgaugeError, check_choice, unknown
-from fedgauge.evaluation.evaluator import MODELS, SCORED_PARTS, Evaluator, Group, Model
-from fedgauge.evaluation.metrics import METRICS, Weighting
 from fedgauge.models.network import WithReadout
+from fedgauge.scoring.metrics import METRICS, Weighting
+from fedgauge.scoring.predictions import MODELS, Group, Model
+from fedgauge.sites.evaluator import SCORED_PARTS, Evaluator
 from fedgauge.switch import Switch
 from fedgauge.training.history import History, Record
 from fedgauge.training.rounds import Progress

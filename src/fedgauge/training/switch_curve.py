@@ -8,13 +8,13 @@ import numpy as np
 
 from fedgauge.data.split import Array
 from fedgauge.errors import FedgaugeError
-from fedgauge.evaluation.evaluator import MODELS, SCORED_PARTS, Model
-from fedgauge.evaluation.gains import shrunken_gains
+from fedgauge.scoring.gains import shrunken_gains
+from fedgauge.scoring.predictions import MODELS, Model
+from fedgauge.sites.evaluator import SCORED_PARTS
 from fedgauge.switch import Auto, Plateau, Switch, Threshold
 from fedgauge.switch.checks import check_rule
 from fedgauge.switch.replay import Recording, replay
 from fedgauge.switch.rule import Rule
-from fedgauge.switch.situation import situation_of
 from fedgauge.training.run import Run
 
 _Z_95 = 1.96
@@ -89,7 +89,7 @@ def switch_curve(run: Run, rules: Sequence[Rule] | None = None) -> SwitchCurve:
 def recording_of(run: Run) -> Recording:
     records = run._history.records
     return Recording(
-        situation=situation_of(run._evaluator),
+        situation=run._evaluator.situation(),
         rounds=np.array([record.round for record in records]),
         training_costs=np.array([record.gradient_evaluations for record in records]),
         validation={model: _validation_scores(run, model) for model in MODELS},

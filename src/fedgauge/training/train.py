@@ -15,8 +15,8 @@ from fedgauge.engines.optimizer import Optimizer
 from fedgauge.engines.population import population_of
 from fedgauge.engines.threads import default_threads
 from fedgauge.errors import FedgaugeError, check_count
-from fedgauge.evaluation.evaluator import Evaluator
-from fedgauge.evaluation.metrics import MetricChoice, resolve_metric
+from fedgauge.scoring.metrics import MetricChoice, resolve_metric
+from fedgauge.sites.evaluator import Evaluator
 from fedgauge.switch.checks import check_rule
 from fedgauge.switch.rule import Rule
 from fedgauge.training.checkpoint import Checkpointer

@@ -5,8 +5,8 @@ Drawing is imported on demand: matplotlib is slow to load, and many results are 
 
 from pathlib import Path
 
-from fedgauge.analysis.sentences import Summary
 from fedgauge.report.comparison.entries import Tables
+from fedgauge.verdict.sentences import Summary
 
 
 def write_report(summary: Summary, tables: Tables, folder: Path) -> None:

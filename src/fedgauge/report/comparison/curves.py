@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from fedgauge.analysis.sentences import Summary, metric_name
 from fedgauge.report.comparison.entries import Entry, entries
 from fedgauge.report.comparison.phrases import MODELS, counted
 from fedgauge.report.inspection.names import shortened
 from fedgauge.report.style import COLOURS, DASHES, MARKERS, WIDTH, Dash
+from fedgauge.verdict.sentences import Summary, metric_name
 
 _FAINT = "#C4C4C4"
 _WIDE_RANGE = 30

@@ -5,8 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from fedgauge.analysis import sentences
-from fedgauge.analysis.sentences import Summary
+from fedgauge._files import writing
 from fedgauge.report.comparison import grids, phrases
 from fedgauge.report.comparison.curves import Curves
 from fedgauge.report.comparison.entries import Tables, verdict_gains
@@ -15,7 +14,8 @@ from fedgauge.report.exports import remove_figure, save_figure, write_csv, write
 from fedgauge.report.page import embed, render, write_page
 from fedgauge.report.style import figure_style
 from fedgauge.report.switch import switch_figures
-from fedgauge.study.store import writing
+from fedgauge.verdict import sentences
+from fedgauge.verdict.sentences import Summary
 
 _CLIENTS_LISTED = 12
 _FIGURES = (

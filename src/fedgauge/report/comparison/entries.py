@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from fedgauge.analysis.sentences import REFERENCE_NAMES, Summary
 from fedgauge.report.inspection.names import printable
+from fedgauge.verdict.sentences import REFERENCE_NAMES, Summary
 
 Tables = Mapping[str, pd.DataFrame]
 Kind = Literal["choice", "algorithm", "reference"]

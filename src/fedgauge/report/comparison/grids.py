@@ -7,17 +7,17 @@ from typing import Any
 import pandas as pd
 from jinja2.filters import do_filesizeformat
 
-from fedgauge.analysis.sentences import (
+from fedgauge.report.comparison.entries import Entry, challengers, entries
+from fedgauge.report.comparison.phrases import basis, counted, gain_meaning, score_name
+from fedgauge.report.grid import Grid, Row
+from fedgauge.report.inspection.names import printable
+from fedgauge.verdict.sentences import (
     Summary,
     format_gain,
     format_interval,
     format_score,
     metric_name,
 )
-from fedgauge.report.comparison.entries import Entry, challengers, entries
-from fedgauge.report.comparison.phrases import basis, counted, gain_meaning, score_name
-from fedgauge.report.grid import Grid, Row
-from fedgauge.report.inspection.names import printable
 
 Cell = Callable[[Mapping[str, Any]], str]
 

@@ -9,11 +9,11 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedgauge.analysis.sentences import Summary, format_gain
 from fedgauge.report.comparison.entries import Entry, challengers
 from fedgauge.report.comparison.phrases import gain_name, in_points
 from fedgauge.report.inspection.names import shortened
 from fedgauge.report.style import COLOURS, GREY, WIDTH
+from fedgauge.verdict.sentences import Summary, format_gain
 
 _CLIENTS_NAMED = 30
 _NAME_WIDTH = 22

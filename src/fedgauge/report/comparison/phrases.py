@@ -1,7 +1,7 @@
 """Words that figures, tables and the page share, so that they name things alike."""
 
-from fedgauge.analysis.sentences import Summary, gain_unit, metric_name
 from fedgauge.report.inspection.names import printable
+from fedgauge.verdict.sentences import Summary, gain_unit, metric_name
 
 MODELS = {"personal": "personal models", "global": "global model"}
 

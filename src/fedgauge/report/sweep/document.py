@@ -7,7 +7,6 @@ from typing import Any
 import tomli_w
 from matplotlib.figure import Figure
 
-from fedgauge.analysis.sentences import Summary
 from fedgauge.report.comparison.entries import Tables
 from fedgauge.report.exports import save_figure, write_csv, write_latex
 from fedgauge.report.page import embed, render, write_page
@@ -15,6 +14,7 @@ from fedgauge.report.style import figure_style
 from fedgauge.report.sweep import points
 from fedgauge.report.sweep.lines import lines_figure
 from fedgauge.report.sweep.maps import gains_figure, winners_figure
+from fedgauge.verdict.sentences import Summary
 
 _PIXELS_AN_INCH = 105
 

@@ -7,12 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from fedgauge.analysis.sentences import Summary, gain_unit
-from fedgauge.analysis.sweep import is_numeric
 from fedgauge.report.inspection.names import printable, shortened
 from fedgauge.report.style import COLOURS, DASHES, GREY, MARKERS
 from fedgauge.report.sweep.points import challengers, varied
-from fedgauge.study.sweep import value_text
+from fedgauge.verdict.sentences import Summary, gain_unit, value_text
+from fedgauge.verdict.sweep import is_numeric
 
 _LINES_A_PANEL = 5
 _CLOSEST_TICKS = 0.09

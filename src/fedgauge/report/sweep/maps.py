@@ -13,12 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter
 
-from fedgauge.analysis.sentences import Summary, format_gain, gain_unit
-from fedgauge.analysis.sweep import is_numeric
 from fedgauge.report.inspection.names import printable, shortened
 from fedgauge.report.style import COLOURS, GREY
 from fedgauge.report.sweep.points import challengers, is_clear, varied
-from fedgauge.study.sweep import value_text
+from fedgauge.verdict.sentences import Summary, format_gain, gain_unit, value_text
+from fedgauge.verdict.sweep import is_numeric
 
 _NO_VALUE = "#EEEEEE"
 _PAGE_WIDTH = 9.5

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from fedgauge.analysis.sentences import (
+from fedgauge.report.grid import Grid, Row
+from fedgauge.report.inspection.names import printable
+from fedgauge.verdict.sentences import (
     HEADLINES,
     Summary,
     format_gain,
@@ -10,10 +12,8 @@ from fedgauge.analysis.sentences import (
     format_score,
     gain_unit,
     metric_name,
+    value_text,
 )
-from fedgauge.report.grid import Grid, Row
-from fedgauge.report.inspection.names import printable
-from fedgauge.study.sweep import value_text
 
 _TIES_NAMED = 4
 WINNERS = (

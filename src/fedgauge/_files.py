@@ -1,0 +1,58 @@
+"""Writing files whole, and the format number that everything stored carries."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fedgauge.errors import FedgaugeError
+
+FORMAT = 1
+
+
+def check_format(found: object, path: Path) -> None:
+    if not isinstance(found, int):
+        raise FedgaugeError(f"{path} is damaged or is not fedgauge's: it names no format")
+    if found > FORMAT:
+        raise FedgaugeError(
+            f"{path} has format {found}, but this fedgauge reads up to {FORMAT}; upgrade fedgauge"
+        )
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FedgaugeError(
+            f"cannot write {path}: {error.strerror or error}. Finished trials are kept; "
+            "repeat the command once that is mended"
+        ) from error
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """A reader, or a crash, sees the old file or the new one and never a part."""
+    unfinished = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with unfinished.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise FedgaugeError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise FedgaugeError(f"{path} is damaged: {error}") from error
+    check_format(content.get("format") if isinstance(content, dict) else None, path)
+    return dict(content)

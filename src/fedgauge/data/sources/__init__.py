@@ -1,0 +1,1 @@
+"""Where rows come from: generators, published image sets and other libraries' files."""

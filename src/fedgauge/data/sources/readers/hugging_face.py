@@ -1,0 +1,180 @@
+"""Hugging Face datasets, from memory, from disk or from the hub."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from fedgauge.data.federation import Federation, Origin, Task
+from fedgauge.data.sources.readers.files import checksums_of
+from fedgauge.data.sources.readers.pixels import with_bytes_as_images
+from fedgauge.data.split import Array
+from fedgauge.data.splitting.dealing import Dealing, check_dealing
+from fedgauge.data.splitting.pooled import deal
+from fedgauge.errors import FedgaugeError, check_choice
+
+_FILE_READERS = {
+    ".csv": "from_csv",
+    ".json": "from_json",
+    ".jsonl": "from_json",
+    ".parquet": "from_parquet",
+}
+_UNLABELLED = -1
+
+
+def hugging_face(
+    dataset: Any,
+    *,
+    inputs: str | Sequence[str],
+    target: str,
+    client: str | None = None,
+    split: str | None = None,
+    subset: str | None = None,
+    task: Task = "classification",
+    **dealing: Unpack[Dealing],
+) -> Federation:
+    """Columns of a `Dataset`, a local file or folder, or a set on the hub, dealt as by `federate`.
+
+    `inputs` is a column of images or arrays, or any number of numeric columns. `client` is a column
+    of ids. Of a set with several splits, `split` ("train" by default) is used. `subset` names a
+    configuration on the hub. Rows without a label are dropped and counted.
+    """
+    check_dealing(dealing, has_ids=client is not None)
+    rows, origin = open_dataset(dataset, split, subset)
+    ids = None if client is None else read_column(rows, client)
+    return deal_columns(rows, inputs, target, ids, task, origin, dealing)
+
+
+def import_extra(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise FedgaugeError(
+            f"this source needs {module}: pip install 'fedgauge[flower]'"
+        ) from error
+
+
+def open_dataset(dataset: Any, split: str | None, subset: str | None) -> tuple[Any, Origin]:
+    datasets = import_extra("datasets")
+    origin = Origin("Hugging Face dataset")
+    if isinstance(dataset, str | PathLike):
+        dataset, origin = _load(dataset, subset)
+    elif subset is not None:
+        raise FedgaugeError("subset does not apply to a dataset that is already loaded; remove it")
+    if isinstance(dataset, datasets.DatasetDict):
+        split = split or "train"
+        check_choice("split", split, map(str, dataset))
+        return dataset[split], replace(origin, name=f"{origin.name} ({split} split)")
+    if not isinstance(dataset, datasets.Dataset):
+        raise FedgaugeError(
+            f"dataset must be a Dataset, a path or a name, not {type(dataset).__name__}"
+        )
+    if split is not None:
+        raise FedgaugeError("split does not apply to a dataset without splits; remove it")
+    return dataset, origin
+
+
+def _load(place: str | PathLike[str], subset: str | None) -> tuple[Any, Origin]:
+    datasets = import_extra("datasets")
+    path = Path(place).expanduser()
+    if not path.exists() and (not isinstance(place, str) or path.suffix in _FILE_READERS):
+        raise FedgaugeError(f"{path} does not exist")
+    is_saved = any((path / name).is_file() for name in ("state.json", "dataset_dict.json"))
+    if subset is not None and (is_saved or path.is_file()):
+        raise FedgaugeError(f"subset does not apply to {path}; remove it")
+    if path.is_file():
+        check_choice("file type", path.suffix.lower(), _FILE_READERS)
+    try:
+        if path.is_file():
+            read = getattr(datasets.Dataset, _FILE_READERS[path.suffix.lower()])
+            return read(str(path)), Origin(path.name, checksums=checksums_of([path]))
+        if is_saved:
+            return datasets.load_from_disk(str(path)), Origin(path.name)
+        if path.is_dir():
+            return datasets.load_dataset(str(path), subset), Origin(path.name)
+        return datasets.load_dataset(place, subset), Origin(str(place))
+    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        raise FedgaugeError(
+            f"cannot load {place}: {error.__cause__ or error}. Without a connection, "
+            "use a folder written by Dataset.save_to_disk"
+        ) from error
+
+
+def deal_columns(
+    dataset: Any,
+    inputs: str | Sequence[str],
+    target: str,
+    ids: Array | None,
+    task: Task,
+    origin: Origin,
+    dealing: Mapping[str, Any],
+) -> Federation:
+    names = [inputs] if isinstance(inputs, str) else list(inputs)
+    if not names or target in names:
+        raise FedgaugeError(f"inputs must name at least one column, and not the target {target!r}")
+    x = _join_inputs({name: read_column(dataset, name) for name in names})
+    y = read_column(dataset, target)
+    class_names = getattr(dataset.features[target], "names", ())
+    unlabelled = _is_missing(y) | (y == _UNLABELLED if class_names else False)
+    if unlabelled.any():
+        keep = ~unlabelled
+        x, y, ids = x[keep], y[keep], None if ids is None else ids[keep]
+        origin = replace(origin, dropped={**origin.dropped, "no label": int(unlabelled.sum())})
+    classes = class_names if task == "classification" else ()
+    return with_bytes_as_images(
+        deal(x, y, origin, dealing, ids=ids, task=task, class_names=classes)
+    )
+
+
+def read_column(dataset: Any, name: str) -> Array:
+    datasets = import_extra("datasets")
+    check_choice("column", name, dataset.column_names)
+    column, feature = dataset.select_columns(name), dataset.features[name]
+    if isinstance(feature, datasets.Image):
+        return _stack_pictures(column.with_format(None)[:][name], name)
+    if isinstance(feature, datasets.Value | datasets.ClassLabel):
+        # Through Arrow, since the NumPy format rounds float64 to float32.
+        values: Array = column.with_format("arrow")[:][name].to_numpy()
+        return values
+    values = np.asarray(column.with_format("numpy")[:][name])
+    if values.dtype == object:
+        raise FedgaugeError(f"the rows of column {name!r} differ in shape; pad them to one")
+    return values
+
+
+def _stack_pictures(pictures: list[Any], name: str) -> Array:
+    if None in pictures:
+        raise FedgaugeError(f"column {name!r} has no image in row {pictures.index(None)}")
+    if len(sizes := sorted({picture.size for picture in pictures})) > 1:
+        raise FedgaugeError(
+            f"column {name!r} has images of {sizes[0]} and {sizes[-1]}; resize them"
+        )
+    modes = {picture.mode for picture in pictures}
+    if any(mode.startswith(("I", "F")) for mode in modes):
+        raise FedgaugeError(f"column {name!r} has images deeper than 8 bits; store them as arrays")
+    mode = "L" if modes <= {"1", "L", "LA"} else "RGB"
+    return np.array([np.asarray(picture.convert(mode)) for picture in pictures])
+
+
+def _join_inputs(columns: dict[str, Array]) -> Array:
+    for name, values in columns.items():
+        if values.dtype.kind not in "biuf":
+            raise FedgaugeError(
+                f"column {name!r} is not numeric; encode it first, or read it with the table source"
+            )
+        if values.ndim > 1:
+            if len(columns) > 1:
+                raise FedgaugeError(f"column {name!r} holds arrays, so it must be the only input")
+            return values
+    return np.stack(list(columns.values()), axis=1).astype(np.float32)
+
+
+def _is_missing(targets: Array) -> Array:
+    import pandas as pd
+
+    missing: Array = pd.isna(targets).any(axis=tuple(range(1, targets.ndim)))
+    return missing

@@ -1,0 +1,1 @@
+"""How rows are dealt to clients, and cut into training, validation and test rows."""

@@ -1,0 +1,172 @@
+"""Turns pooled rows into a federation. Every source of pooled rows ends here."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedgauge import _random
+from fedgauge.data.federation import Federation, Origin, Task
+from fedgauge.data.split import Array, Indices, Split
+from fedgauge.data.splitting.dealing import Dealing, Partitioning, held_out_shares, partition_rows
+from fedgauge.data.splitting.holdout import cut_client
+from fedgauge.data.transforms.rebuild import check_own_rows
+from fedgauge.errors import FedgaugeError, check_choice
+
+
+def federate(
+    x: Any,
+    y: Any,
+    *,
+    ids: ArrayLike | None = None,
+    task: Task = "classification",
+    **dealing: Unpack[Dealing],
+) -> Federation:
+    """Deal pooled arrays or tensors, used as given, to clients.
+
+    `partition` names a function of `fedgauge.partition`, whose settings go beside it, or lists each
+    client's row indices. It defaults to "natural" if `ids` names each row's client, else to "iid".
+    `validation_share` and `test_share` (0.2 each) are cut within every client, so they follow its
+    label mix. `unseen_clients` are formed in addition to `clients`, or set aside from given ones.
+    `max_train_rows` caps each client's training rows. For regression, `bins` groups the targets so
+    that a partition by label can use them.
+    """
+    return deal(x, y, Origin(), dealing, ids=ids, task=task)
+
+
+def repartition(
+    federation: Federation, *, seed: int = 0, **partitioning: Unpack[Partitioning]
+) -> Federation:
+    """Deal the training clients' rows to new clients, by a partition as in `federate`.
+
+    Every row stays in its part, so preprocessing fitted on training rows still has seen no others.
+    Unseen clients stay as they are.
+    """
+    for key in partitioning:
+        check_choice("setting", key, Partitioning.__annotations__)
+    check_own_rows(federation)
+    splits = federation.parts.values()
+    targets = np.concatenate([split.y for split in splits])
+    real_valued = federation.task == "regression"
+    rows, notes = partition_rows(
+        targets, None, {**partitioning, "seed": seed}, real_valued=real_valued
+    )
+    first, dealt = 0, []
+    for split in splits:
+        within = [own[(own >= first) & (own < first + len(split.y))] - first for own in rows]
+        dealt.append(Split.from_rows(rows.names, split.x, split.y, within))
+        first += len(split.y)
+    train, validation, test = dealt
+    if not train.sizes.all():
+        raise FedgaugeError(
+            f"client {rows.names[train.sizes.argmin()]!r} gets no training rows; "
+            "raise min_size or use fewer clients"
+        )
+    federation = replace(federation, train=train, validation=validation, test=test)
+    return _with_account(federation, notes, {"in no client": len(targets) - sum(map(len, rows))})
+
+
+def deal(
+    x: Any,
+    y: Any,
+    origin: Origin,
+    dealing: Mapping[str, Any],
+    *,
+    ids: ArrayLike | None = None,
+    task: Task = "classification",
+    class_names: Sequence[str] = (),
+    is_test: Array | None = None,
+) -> Federation:
+    """`federate` for sources that know their origin, class names or own test rows."""
+    pool = _checked_pool(x, y, task, class_names)
+    x, y = pool.train.x, pool.train.y
+    rows, notes = partition_rows(y, ids, dealing, real_valued=task == "regression")
+    seed = dealing.get("seed", 0)
+    order, training = _unseen_last(len(rows), dealing.get("unseen_clients", 0), seed)
+    # Numbered clients keep running from 0 whichever of them are set aside.
+    named = dealing.get("partition", "natural" if ids is not None else "iid")
+    numbered = isinstance(named, str) and named != "natural"
+    names = rows.names if numbered else [rows.names[position] for position in order]
+    parts = [
+        _cut(rows[position], y, is_test, dealing, _random.generator(seed, "holdout", name))
+        for position, name in zip(order, names, strict=True)
+    ]
+
+    def gather(which: slice) -> Federation:
+        by_part = zip(*parts[which], strict=True)
+        train, validation, test = (Split.from_rows(names[which], x, y, own) for own in by_part)
+        return Federation(train, validation, test, task, pool.class_names)
+
+    unseen = gather(slice(training, None)) if training < len(rows) else None
+    federation = replace(gather(slice(training)), unseen=unseen, origin=origin)
+    dealt = sum(map(len, rows))
+    dropped = {"in no client": len(y) - dealt, "beyond max_train_rows": dealt - federation.rows}
+    return _with_account(federation, notes, dropped)
+
+
+def _with_account(federation: Federation, notes: list[str], dropped: dict[str, int]) -> Federation:
+    origin = federation.origin
+    origin = replace(
+        origin,
+        dropped=dict(Counter(origin.dropped) + Counter(dropped)),
+        notes=(*origin.notes, *notes, _describe_clients(federation)),
+    )
+    return replace(federation, origin=origin)
+
+
+def _checked_pool(x: Any, y: Any, task: Task, class_names: Sequence[str]) -> Federation:
+    """All rows as one client, so that they pass the same checks as a user's own clients."""
+    try:
+        pool = Federation.from_arrays({"": (x, y)}, task=task)
+    except FedgaugeError as error:
+        raise FedgaugeError(str(error).replace("train rows of client ''", "rows")) from None
+    if not class_names:
+        return pool
+    if (largest := pool.train.y.max()) >= len(class_names):
+        raise FedgaugeError(f"a label is {largest}, but this data has {len(class_names)} classes")
+    return replace(pool, class_names=tuple(class_names))
+
+
+def _unseen_last(clients: int, unseen: int, seed: int) -> tuple[Indices, int]:
+    """The unseen are picked at random, since some partitions list their clients by label."""
+    if unseen >= clients:
+        raise FedgaugeError(
+            f"unseen_clients is {unseen:,}, but the data has {clients:,} clients and one must train"
+        )
+    is_unseen = _random.generator(seed, "unseen").permutation(clients) < unseen
+    return np.argsort(is_unseen, kind="stable"), clients - unseen
+
+
+def _cut(
+    rows: Indices,
+    y: Array,
+    is_test: Array | None,
+    dealing: Mapping[str, Any],
+    rng: np.random.Generator,
+) -> tuple[Indices, Indices, Indices]:
+    validation_share, test_share = held_out_shares(dealing)
+    strata = y.reshape(len(y), -1)[:, 0]
+    if is_test is None:
+        train, validation, test = cut_client(rows, strata, validation_share, test_share, rng)
+    else:
+        train, validation, _ = cut_client(rows[~is_test[rows]], strata, validation_share, 0, rng)
+        test = rows[is_test[rows]]
+    return train[: dealing.get("max_train_rows")], validation, test
+
+
+def _describe_clients(federation: Federation) -> str:
+    """What the partition gave, which may be less skewed than what was asked for."""
+    text = f"Clients have {_span(federation.train.sizes)} training rows"
+    if federation.task == "regression":
+        return text + "."
+    seen = np.array([len(np.unique(y)) for _, y in federation.train.values()])
+    return f"{text} and {_span(seen)} of the {len(federation.class_names):,} classes."
+
+
+def _span(counts: Array) -> str:
+    if counts.min() == counts.max():
+        return f"{counts.min():,}"
+    return f"{counts.min():,} to {counts.max():,} (median {int(np.median(counts)):,})"

@@ -1,0 +1,192 @@
+"""One client at a time with autograd: works for any module, and is the oracle in tests."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property
+from typing import final
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from fedgauge.engines.allocation import empty_rows
+from fedgauge.engines.batches import Batches
+from fedgauge.engines.cpu.layers.mode import QuickLayers
+from fedgauge.engines.engine import Engine, gather
+from fedgauge.engines.losses import Loss
+from fedgauge.engines.optimizer import Descent
+from fedgauge.engines.threads import in_parallel
+from fedgauge.engines.torch.autograd import differentiate, noise_of, track_buffers_
+from fedgauge.engines.torch.piece_stepper import PieceStepper
+from fedgauge.models.layout import Layout
+from fedgauge.models.network import Network, recording_input
+
+PREDICTION_BLOCK = 512
+IMAGE_BLOCK = 96
+
+
+def is_heavy(layout: Layout) -> bool:
+    """Whether a step's arithmetic outweighs Python's overhead.
+
+    Light models gain from stacking clients, which heavy ones lose again in cache misses. Heavy
+    ones gain from a thread for each client, where light ones would only wait for the interpreter.
+    """
+    return layout.size > 100_000 or layout.has_convolutions
+
+
+@final
+class ReferenceEngine(Engine):
+    name = "reference"
+    chunk_bytes = 128 * 2**20
+
+    def __init__(self, network: Network, objective: Loss, threads: int) -> None:
+        super().__init__(network, objective, threads)
+        self._channels_last = self._allows_channels_last()
+
+    def _allows_channels_last(self) -> bool:
+        """Faster convolutions, but a user's own forward may call `view`, which it breaks."""
+        if not any(len(entry.shape) == 4 for entry in self.layout.entries):
+            return False
+        row, x = self.network.start, self.network.traits.inputs
+        parameters, buffers = row[self.layout.parameters], row[self.layout.buffers]
+        try:
+            with noise_of(self.network, 0):
+                self.network.call(parameters, buffers, x.clone(), training=True, channels_last=True)
+        except RuntimeError:
+            return False
+        return True
+
+    @cached_property
+    def _networks(self) -> list[Network]:
+        """One for each thread that takes clients. Dropout's generator is global, so it gets one."""
+        network = self.network
+        if network.device.type != "cpu" or network.traits.is_random or not is_heavy(self.layout):
+            return [network]
+        return [network, *(network.twin() for _ in range(self.threads - 1))]
+
+    def _for_each(self, batches: Batches, work: Callable[[Network, int], None]) -> None:
+        """Work on the clients that have batches, the largest first."""
+        sizes = batches.client_sizes
+        queue = deque(np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist())
+        workers = max(1, min(len(self._networks), len(queue)))
+
+        def serve(worker: int) -> None:
+            if workers > 1:
+                torch.set_num_threads(self.threads // workers)
+            try:
+                with torch.no_grad():
+                    for client in _taken_from(queue):
+                        work(self._networks[worker], client)
+            finally:
+                queue.clear()  # After a failure or Ctrl-C, the other threads stop too.
+
+        with self.running() if workers > 1 else nullcontext():
+            in_parallel(serve, workers, self.threads)
+
+    def _layers(self) -> AbstractContextManager[object]:
+        """The quick layers use one thread."""
+        alone = self.network.device.type == "cpu" and torch.get_num_threads() == 1
+        return QuickLayers() if self.layout.has_convolutions and alone else nullcontext()
+
+    def _loss(
+        self,
+        network: Network,
+        parameters: Tensor | list[Tensor],
+        row: Tensor,
+        batches: Batches,
+        batch: int,
+    ) -> tuple[Tensor, Tensor]:
+        """The batch's loss, and the new buffers."""
+        start = int(batches.starts[batch])
+        x, targets, weights = gather(batches, slice(start, start + int(batches.sizes[batch])))
+        with noise_of(network, int(batches.keys[batch])):
+            outputs, buffers = network.call(
+                parameters,
+                row[self.layout.buffers],
+                x,
+                training=True,
+                channels_last=self._channels_last,
+            )
+        return self.objective.mean(outputs, targets, weights), buffers
+
+    def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
+        rows = empty_rows(rows).copy_(rows)
+        columns = self.layout.parameters
+
+        def train(network: Network, client: int) -> None:
+            own, first = slice(client, client + 1), batches.first_batch[client]
+            stepper = PieceStepper(self.layout, rows[own], descent.of(own))
+            # `data` has a version counter of its own, which other threads' steps leave alone.
+            leaves = [p.requires_grad_() for p in network.split(rows[client, columns].data)]
+            for batch in range(first, first + batches.steps[client]):
+                with torch.enable_grad(), self._layers():
+                    loss, buffers = self._loss(network, leaves, rows[client], batches, batch)
+                stepper.step_(torch.autograd.grad(loss, leaves, materialize_grads=True))
+                track_buffers_(rows[own, self.layout.buffers], buffers, descent.mask)
+
+        self._for_each(batches, train)
+        return rows
+
+    def _on_one_batch(self, rows: Tensor, batch: Batches, vectors: Tensor | None) -> Tensor:
+        results, columns = empty_rows(rows).zero_(), self.layout.parameters
+
+        def find(network: Network, client: int) -> None:
+            vector = None if vectors is None else vectors[client, columns]
+            parameters = rows[client, columns].detach().requires_grad_()
+            with torch.enable_grad(), self._layers() if vector is None else nullcontext():
+                loss, _ = self._loss(
+                    network, parameters, rows[client], batch, batch.first_batch[client]
+                )
+                result = differentiate(loss, parameters, vector)
+            results[client, columns] = result
+
+        self._for_each(batch, find)
+        return results
+
+    def gradient(self, rows: Tensor, batch: Batches) -> Tensor:
+        return self._on_one_batch(rows, batch, None)
+
+    def hessian_product(self, rows: Tensor, vectors: Tensor, batch: Batches) -> Tensor:
+        # Fused attention and recurrent kernels have no second derivative.
+        with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
+            return self._on_one_batch(rows, batch, vectors)
+
+    def predict(self, rows: Tensor, batches: Batches, *, features: bool = False) -> Tensor:
+        index = torch.from_numpy(batches.index[batches.entries]).to(self.network.device)
+        owned = torch.split(index, batches.client_sizes.tolist())
+        results: list[list[Tensor]] = [[] for _ in owned]
+
+        # Feature maps are large, and a small block keeps them in the processor's cache.
+        has_maps = self.layout.has_convolutions and self.network.device.type == "cpu"
+        block_size = IMAGE_BLOCK if has_maps else PREDICTION_BLOCK
+
+        def forward(network: Network, client: int) -> None:
+            for block in torch.split(owned[client], block_size):
+                x = batches.examples.x[block]
+                results[client].append(self._forward(network, rows[client], x, features))
+
+        self._for_each(batches, forward)
+        if not len(index):
+            return self._forward(self.network, rows[0], self.network.traits.inputs, features)[:0]
+        return torch.cat([block for own in results for block in own])
+
+    @torch.no_grad()
+    def _forward(self, network: Network, row: Tensor, x: Tensor, features: bool) -> Tensor:
+        last = network.running.module.get_submodule(network.traits.call_order[-1])
+        with recording_input(last, enabled=features) as seen, noise_of(network, 0), self._layers():
+            outputs, _ = network.call(
+                row[self.layout.parameters],
+                row[self.layout.buffers],
+                x,
+                training=False,
+                channels_last=self._channels_last,
+            )
+        return seen[-1] if features else outputs
+
+
+def _taken_from(queue: deque[int]) -> Iterator[int]:
+    with suppress(IndexError):
+        while True:
+            yield queue.popleft()

@@ -1,1 +1,0 @@
-"""Metrics; personalizing and scoring clients."""

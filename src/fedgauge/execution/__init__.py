@@ -1,0 +1,1 @@
+"""Running and storing trials: in this process, in workers, or on Ray."""

@@ -1,0 +1,53 @@
+"""The cores and the memory that a study may use, and what it takes."""
+
+import sys
+
+import joblib
+import torch
+
+from fedgauge.data import Federation
+from fedgauge.engines.allocation import total_memory
+from fedgauge.engines.choose import choose_device
+from fedgauge.engines.threads import default_threads
+from fedgauge.execution.trial import Trial
+
+_USABLE_MEMORY = 0.7
+_SEARCHES_PER_SLOT = 4
+"""Tuning waits for the slowest trial of each step, which matters less the more run together."""
+
+
+def allowed_cores() -> int:
+    """Joblib's count also obeys a container's quota."""
+    return min(default_threads(), int(joblib.cpu_count()))
+
+
+def device_of(trial: Trial) -> torch.device:
+    return choose_device(trial.settings.get("device", "auto"), trial.settings.get("engine", "auto"))
+
+
+def processes_for(trial: Trial, cores: int) -> int:
+    """How many processes like this one, which has been running such trials, fit side by side."""
+    if device_of(trial).type != "cpu":
+        return 1
+    each, total = peak_memory(), total_memory(torch.device("cpu"))
+    return max(1, min(cores, int(_USABLE_MEMORY * total / each))) if each else cores
+
+
+def points_at_once(slots: int, searches: int) -> int:
+    """Of a sweep, where each point tunes this many algorithms."""
+    return 1 if slots == 1 else -(-_SEARCHES_PER_SLOT * slots // searches)
+
+
+def peak_memory() -> int | None:
+    """Of this process so far, in bytes."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
+
+
+def data_bytes(federation: Federation) -> int:
+    own = sum(split.x.nbytes + split.y.nbytes for split in federation.parts.values())
+    return own + (data_bytes(federation.unseen) if federation.unseen else 0)

@@ -1,0 +1,171 @@
+"""Describes settings, code and models as plain data, so that any change gives a new hash.
+
+The user's code is described as it is loaded, with everything that it refers to. Its files would
+not do: they may have been edited since the import, and a notebook has none.
+"""
+
+import copyreg
+import dis
+import hashlib
+import importlib
+import io
+import json
+import sys
+import threading
+import uuid
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, cached_property
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedgauge.execution.origins import ENVIRONMENT, is_own, release_of
+
+_PLAIN = (str, int, float, bool, type(None))
+_WITHOUT_SETTINGS = (io.TextIOWrapper, type(threading.Lock()), type(threading.RLock()))
+_BOOKKEEPING = frozenset(
+    """__annotate_func__ __annotations__ __annotations_cache__ __builtins__ __cached__
+    __dataclass_fields__ __dataclass_params__ __dict__ __doc__ __file__ __firstlineno__ __loader__
+    __module__ __name__ __orig_bases__ __package__ __parameters__ __path__ __repr__ __slotnames__
+    __spec__ __warningregistry__ __weakref__ _abc_impl""".split()  # noqa: SIM905
+)
+
+
+def digest(value: Any) -> str:
+    try:
+        text = json.dumps([ENVIRONMENT, _Describer().describe(value)])
+    except Exception:  # The user's objects can raise anything when asked for their state.
+        # What cannot be seen into might have changed, so it matches nothing.
+        text = uuid.uuid4().hex
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+class _Describer:
+    def __init__(self) -> None:
+        # Holding the objects keeps their ids from being used again.
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def describe(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _PLAIN:
+            return value
+        if kind is tuple:
+            return ["tuple", *map(self.describe, value)]
+        if kind in (set, frozenset):
+            return ["set", *sorted(json.dumps(_Describer().describe(item)) for item in value)]
+        if kind in (bytes, complex):
+            return [kind.__name__, repr(value)]
+        if isinstance(value, type) and not is_own(value.__module__):
+            return _library_name(value.__module__, value.__qualname__)
+        # This ends cycles, and tells tied weights from equal ones.
+        if id(value) in self._seen:
+            return ["again", self._seen[id(value)][0]]
+        self._seen[id(value)] = len(self._seen), value
+        if kind is list:
+            return ["list", *map(self.describe, value)]
+        if kind in (dict, MappingProxyType):
+            # In order, which for a model's layers is part of the model.
+            return ["dict", *([self.describe(k), self.describe(v)] for k, v in value.items())]
+        return self.describe((kind, *_parts(value)))
+
+
+def _library_name(module: str, name: str) -> tuple[str, str, str]:
+    return module, name, release_of(module.partition(".")[0])
+
+
+def _parts(value: Any) -> tuple[Any, ...]:
+    """What, besides its type, makes this object what it is."""
+    if isinstance(value, torch.Tensor):
+        data = value.detach().cpu().to_dense().contiguous().reshape(-1).view(torch.uint8)
+        return value.requires_grad, str(value.dtype), tuple(value.shape), _hash(data.numpy())
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return str(value.dtype), value.shape, _hash(value.tobytes())
+    if isinstance(value, nn.Module):
+        # Hooks are keyed by a global counter, which says nothing about the model.
+        return tuple(
+            (name, tuple(item.values()) if "_hooks" in name and isinstance(item, dict) else item)
+            for name, item in vars(value).items()
+            if not (isinstance(item, dict | set) and not item)
+        )
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if isinstance(value, CodeType):
+        arguments = value.co_argcount, value.co_kwonlyargcount, value.co_flags, value.co_varnames
+        return value.co_code, value.co_exceptiontable, value.co_names, value.co_consts, arguments
+    if isinstance(value, type):
+        return value.__qualname__, value.__bases__, _members(value)
+    if isinstance(value, ModuleType):
+        return _members(value) if is_own(value.__name__) else _library_name(value.__name__, "")
+    return _object_parts(value)
+
+
+def _object_parts(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, property):
+        return value.fget, value.fset
+    if isinstance(value, cached_property):
+        return (value.func,)
+    if isinstance(value, staticmethod | classmethod):
+        return (value.__func__,)
+    if isinstance(value, weakref.ref):
+        return (value(),)
+    if isinstance(value, _WITHOUT_SETTINGS):
+        return ()
+    # What copying would take is the object's whole state, which its repr need not show.
+    reduce: Any = copyreg.dispatch_table.get(type(value))
+    reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        # It goes by name. If it is a cached function, the name says nothing of the code.
+        return reduced, getattr(value, "__module__", None), getattr(value, "__wrapped__", None)
+    return tuple(tuple(part) if isinstance(part, Iterator) else part for part in reduced)
+
+
+def _hash(data: Any) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _members(namespace: Any) -> tuple[Any, ...]:
+    return tuple(item for item in vars(namespace).items() if item[0] not in _BOOKKEEPING)
+
+
+def _function_parts(function: FunctionType) -> tuple[Any, ...]:
+    code, scope = function.__code__, function.__globals__
+    captured = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # A cell that has no value yet.
+            captured.append(cell.cell_contents)
+    given = (function.__defaults__, function.__kwdefaults__, tuple(captured))
+    # Not `__module__`, which a decorator copies from the function that it wraps.
+    if not is_own(home := scope.get("__name__")):
+        name = _library_name(home or "", code.co_qualname)
+        is_importable = getattr(sys.modules.get(home or ""), code.co_qualname, None) is function
+        return name if is_importable else (name, code.co_firstlineno, given)
+    names, imports = _references(code)
+    used = tuple((name, scope[name]) for name in names if name in scope)
+    modules = []
+    for module in imports:
+        with suppress(ImportError, TypeError):
+            modules.append(importlib.import_module(module, scope.get("__package__")))
+    return code, given, _members(function), used, tuple(modules)
+
+
+@cache
+def _references(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The global names that this code reads, and the modules that it imports as it runs."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    imports = []
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            module = "." * level.argval + step.argval
+            prefix = module + "." * bool(step.argval)
+            imports += [*(prefix + member for member in members.argval or ()), module]
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            names += _references(inner)[0]
+            imports += _references(inner)[1]
+    return tuple(sorted(set(names))), tuple(imports)

@@ -1,0 +1,128 @@
+"""Final models as safetensors, with what is needed to feed them and to read their outputs."""
+
+import copy
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from fedgauge import models
+from fedgauge.algorithms.knn_per import KNNPer, _Memory
+from fedgauge.errors import FedgaugeError, unknown
+from fedgauge.models.network import WithReadout
+from fedgauge._files import read_json
+from fedgauge._files import FORMAT, write_atomically
+
+_FACTS = ("task", "class_names", "target_scale", "preprocessing", "clients", "personal", "global")
+
+
+def describe_architecture(module: nn.Module, inputs: tuple[int, ...]) -> dict[str, Any] | None:
+    """How to build it again if it is a built-in one. Loading never runs the user's code."""
+    widths = [layer.out_features for layer in module.children() if type(layer) is nn.Linear]
+    if type(module) is not nn.Sequential or not widths:
+        return None
+    is_double = next(module.parameters()).dtype == torch.float64
+    shape = {"inputs": list(inputs), "outputs": widths[-1], "float64": is_double}
+    candidates = [{"kind": "mlp", "hidden": widths[:-1], **shape}]
+    if len(inputs) == 3 and type(module[0]) is nn.Conv2d and min(inputs[1:]) >= 4:
+        candidates.append({"kind": "cnn", **shape})
+    return next((each for each in candidates if repr(_build(each)) == repr(module)), None)
+
+
+def _build(architecture: Mapping[str, Any]) -> nn.Module:
+    if architecture["kind"] == "cnn":
+        module = models.cnn(architecture["inputs"], architecture["outputs"])
+    else:
+        module = models.mlp(architecture["inputs"], architecture["hidden"], architecture["outputs"])
+    return module.to(torch.float64 if architecture.get("float64") else torch.float32)
+
+
+@dataclass(frozen=True)
+class SavedModels:
+    facts: Mapping[str, Any]
+    personal: Mapping[str, Tensor]
+    """Keyed "<client's position>/<name in its state_dict>", so names never become file names."""
+    shared: Mapping[str, Tensor]
+    given: nn.Module | None = None
+    """The user's own model, known until the result is saved."""
+
+    @cached_property
+    def _by_client(self) -> dict[str, dict[str, Tensor]]:
+        weights: dict[str, dict[str, Tensor]] = {name: {} for name in self.facts["clients"]}
+        for key, value in self.personal.items():
+            position, _, name = key.partition("/")
+            weights[self.facts["clients"][int(position)]][name] = value
+        return weights
+
+    def is_personal(self, client: str | None) -> bool:
+        return bool(self.facts["personal"]) and client in self._by_client
+
+    def global_model(self, blank: nn.Module | None = None) -> nn.Module:
+        if not self.facts["global"]:
+            raise FedgaugeError("no algorithm in this result has a global model")
+        return _filled(self._blank("global", blank), self.shared)
+
+    def personal_model(self, client: str, blank: nn.Module | None = None) -> nn.Module:
+        if client not in self._by_client:
+            raise unknown("client", client, self._by_client)
+        if not self.facts["personal"]:
+            return self.global_model(blank)
+        module, weights = self._blank("personal", blank), self._by_client[client]
+        if "last_layer" in self.facts:
+            settings = self.facts["personal"]["settings"]
+            vote = KNNPer(**{name: settings[name] for name in ("weight", "neighbors", "scale")})
+            memory = _Memory(vote, weights["readout.features"], weights["readout.targets"])
+            module = WithReadout(module, self.facts["last_layer"], memory)
+        return _filled(module, weights)
+
+    def _blank(self, which: str, given: nn.Module | None) -> nn.Module:
+        architecture = self.facts[which]["architecture"]
+        if given is None and architecture is None:
+            given = self.given
+        if isinstance(given, nn.Module):
+            return copy.deepcopy(given)
+        if given is not None:
+            raise FedgaugeError(f"the model must be a torch.nn.Module, not {type(given).__name__}")
+        if architecture is None:
+            raise FedgaugeError(
+                "these weights belong to a model of your own; in Python, pass an instance of it, "
+                "as in fg.load(folder).predict(table, model=MyModel())"
+            )
+        return _build(architecture)
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / "personal.safetensors", save(dict(self.personal)))
+        write_atomically(folder / "global.safetensors", save(dict(self.shared)))
+        facts = json.dumps({"format": FORMAT, **self.facts}, indent=2)
+        write_atomically(folder / "models.json", facts + "\n")
+
+    @classmethod
+    def read(cls, folder: Path) -> "SavedModels":
+        if not folder.is_dir():
+            raise FedgaugeError(f"{folder.parent} holds no models")
+        facts, weights = read_json(folder / "models.json"), []
+        if missing := [key for key in _FACTS if key not in facts]:
+            raise FedgaugeError(f"{folder / 'models.json'} is damaged: it lacks {missing[0]!r}")
+        for path in (folder / "personal.safetensors", folder / "global.safetensors"):
+            try:
+                weights.append(load(path.read_bytes()))
+            except (OSError, SafetensorError) as error:
+                raise FedgaugeError(
+                    f"{path} is missing or damaged; repeat the command that made the folder"
+                ) from error
+        return cls(facts, weights[0], weights[1])
+
+
+def _filled(module: nn.Module, weights: Mapping[str, Tensor]) -> nn.Module:
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        raise FedgaugeError(f"the saved weights do not fit the model: {error}") from error
+    return module.eval()

@@ -1,0 +1,67 @@
+"""Scores a new table with saved models."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from fedgauge.data.federation import TargetScale
+from fedgauge.data.tables.findings import counted, listed
+from fedgauge.data.tables.new_rows import transform
+from fedgauge.data.tables.options import Dialect
+from fedgauge.data.tables.preprocessing import Preprocessing
+from fedgauge.engines.losses import as_logits
+from fedgauge.errors import FedgaugeError
+from fedgauge.results.model_files import SavedModels
+
+if TYPE_CHECKING:
+    from fedgauge.data.tables.sources import Source
+
+
+def predict_table(
+    saved: SavedModels, source: "Source", dialect: Dialect, blank: nn.Module | None = None
+) -> tuple[pd.DataFrame, list[str]]:
+    """One row for each of the table's, in its order, and what the user should be told."""
+    facts = saved.facts
+    if facts["preprocessing"] is None:
+        raise FedgaugeError(
+            "these models were not trained on a table; in Python, call them on arrays, "
+            "as in fg.load(folder).personal_model(client)(x)"
+        )
+    rows = transform(Preprocessing.from_json(facts["preprocessing"]), source, dialect)
+    warnings, known = list(rows.origin.warnings), set(facts["clients"])
+    if strangers := [name or "(no name)" for name in rows.clients if name not in known]:
+        names = listed(list(dict.fromkeys(strangers)))
+        who = f"{counted(len(strangers), 'row')} of unknown clients ({names})"
+        if not facts["global"]:
+            raise FedgaugeError(f"no global model was trained, so nothing can score the {who}")
+        warnings.append(f"the global {facts['global']['algorithm']} model scored the {who}")
+
+    by_model: dict[str | None, list[int]] = {}
+    for row, client in enumerate(rows.clients):
+        by_model.setdefault(client if saved.is_personal(client) else None, []).append(row)
+    pieces = []
+    for client, own in by_model.items():
+        model = saved.global_model(blank) if client is None else saved.personal_model(client, blank)
+        with torch.no_grad():
+            inputs = torch.from_numpy(rows.x[own]).to(next(model.parameters()))
+            pieces.append(model(inputs).reshape(len(own), -1))
+    outputs = torch.cat(pieces).cpu()[np.argsort(np.concatenate(list(by_model.values())))]
+
+    columns = {
+        "row": rows.lines,
+        "client": rows.clients,
+        "model": ["personal" if saved.is_personal(name) else "global" for name in rows.clients],
+    }
+    if facts["task"] == "regression":
+        columns["prediction"] = (
+            TargetScale(**facts["target_scale"]).restore(outputs.numpy()).ravel()
+        )
+    else:
+        classes = facts["class_names"]
+        chances = as_logits(outputs.double())[:, : len(classes)].softmax(1).numpy()
+        columns["prediction"] = [classes[label] for label in chances.argmax(1)]
+        columns |= {f"probability_{name}": chances[:, at] for at, name in enumerate(classes)}
+    return pd.DataFrame(columns), warnings

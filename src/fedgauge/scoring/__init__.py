@@ -1,0 +1,1 @@
+"""Metrics, and the held-out predictions that they score."""

@@ -1,0 +1,119 @@
+"""The built-in metrics, for all clients at once. NaN means undefined for that client.
+
+They equal scikit-learn's, which would take a call for each client in each round.
+"""
+
+import numpy as np
+from scipy.special import log_softmax
+
+from fedgauge.data.split import Array, starts_of
+from fedgauge.scoring.predictions import Predictions, ratio
+
+
+def _by_label(given: Predictions) -> Predictions:
+    """One row for each label (each token, in a sequence), with one logit for each class."""
+    labels = int(np.prod(given.targets.shape[1:]))
+    classes = int(np.prod(given.outputs.shape[1:])) // labels
+    logits = given.outputs.reshape(given.targets.size, classes)
+    if classes == 1:
+        logits = np.concatenate([np.zeros_like(logits), logits], axis=1)
+    return Predictions(logits, given.targets.reshape(-1), given.sizes * labels)
+
+
+def _class_counts(given: Predictions) -> tuple[Array, Array, Array]:
+    """Hits, true rows and predicted rows, for each client and class."""
+    flat = _by_label(given)
+    guesses, classes = flat.outputs.argmax(1), flat.outputs.shape[1]
+
+    def count(labels: Array, weights: Array | None = None) -> Array:
+        cells = np.bincount(flat.owner * classes + labels, weights, len(flat.sizes) * classes)
+        return cells.reshape(-1, classes)
+
+    return count(guesses, guesses == flat.targets), count(flat.targets), count(guesses)
+
+
+def _mean_where_defined(by_class: Array) -> Array:
+    return ratio(np.nansum(by_class, axis=1), np.isfinite(by_class).sum(axis=1))
+
+
+def accuracy(given: Predictions) -> Array:
+    flat = _by_label(given)
+    return flat.mean(flat.outputs.argmax(1) == flat.targets)
+
+
+def balanced_accuracy(given: Predictions) -> Array:
+    hits, true, _ = _class_counts(given)
+    return _mean_where_defined(ratio(hits, true))
+
+
+def f1(given: Predictions) -> Array:
+    """Of class 1 if there are two classes; else the mean over classes present or predicted."""
+    hits, true, predicted = _class_counts(given)
+    by_class = ratio(2 * hits, true + predicted)
+    return by_class[:, 1] if by_class.shape[1] == 2 else _mean_where_defined(by_class)
+
+
+def log_loss(given: Predictions) -> Array:
+    flat = _by_label(given)
+    log_probabilities = log_softmax(flat.outputs.astype(np.float64), axis=1)
+    return flat.mean(-log_probabilities[np.arange(len(flat.targets)), flat.targets])
+
+
+def auc(given: Predictions) -> Array:
+    """Each class against the rest, averaged over the classes that the client has."""
+    flat = _by_label(given)
+    scores, clients = log_softmax(flat.outputs.astype(np.float64), axis=1), len(flat.sizes)
+    by_class = []
+    for label in range(scores.shape[1]) if scores.shape[1] > 2 else [0]:
+        is_positive = flat.targets == label
+        positives = np.bincount(flat.owner, is_positive, clients)
+        # Log-odds keep their order where probabilities would round to 1.
+        score = scores[:, label] if scores.shape[1] > 2 else scores[:, 0] - scores[:, 1]
+        rank_sum = np.bincount(flat.owner, _ranks_within_client(flat, score) * is_positive, clients)
+        wins = rank_sum - positives * (positives + 1) / 2
+        by_class.append(ratio(wins, positives * (flat.sizes - positives)))
+    return _mean_where_defined(np.stack(by_class, axis=1))
+
+
+def _ranks_within_client(flat: Predictions, score: Array) -> Array:
+    """From 1, with ties sharing their mean rank."""
+    order = np.lexsort((score, flat.owner))
+    is_new = np.ones(len(order), dtype=bool)
+    is_new[1:] = (np.diff(score[order]) != 0) | (np.diff(flat.owner) != 0)
+    first = np.flatnonzero(is_new)
+    tied = np.diff(first, append=len(order))
+    ranks = np.empty(len(order))
+    rows_before = starts_of(flat.sizes)[flat.owner]
+    ranks[order] = np.repeat(first + (tied + 1) / 2, tied) - rows_before
+    return ranks
+
+
+def _columns(values: Array) -> Array:
+    return values.reshape(len(values), int(np.prod(values.shape[1:]))).astype(np.float64)
+
+
+def _errors(given: Predictions) -> Array:
+    errors: Array = _columns(given.outputs) - _columns(given.targets)
+    return errors
+
+
+def mse(given: Predictions) -> Array:
+    return given.mean(np.square(_errors(given)).mean(axis=1))
+
+
+def rmse(given: Predictions) -> Array:
+    return np.sqrt(mse(given))
+
+
+def mae(given: Predictions) -> Array:
+    return given.mean(np.abs(_errors(given)).mean(axis=1))
+
+
+def r2(given: Predictions) -> Array:
+    """Against the mean of the client's own scored targets; undefined if those are constant."""
+    by_column = []
+    for targets, errors in zip(_columns(given.targets).T, _errors(given).T, strict=True):
+        variance = given.mean(np.square(targets - given.mean(targets)[given.owner]))
+        variance[variance <= 1e-24 * given.mean(np.square(targets))] = 0
+        by_column.append(1 - ratio(given.mean(np.square(errors)), variance))
+    return _mean_where_defined(np.stack(by_column, axis=1))

@@ -1,0 +1,152 @@
+"""Metrics by name or from the user, and how clients' scores become one number."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedgauge.data.split import Array
+from fedgauge.errors import FedgaugeError, check_choice
+from fedgauge.scoring import formulas
+from fedgauge.scoring.predictions import Predictions
+from fedgauge.scoring.shapes import without_broadcasting
+
+MetricFunction = Callable[[Tensor, Tensor], Any]
+Weighting = Literal["clients", "rows", "worst_tenth", "pooled"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Your own metric: `function(outputs, targets)` gets one client's tensors and gives a number.
+
+    A bare function can be passed in its place. Higher is then better, unless it gives perfect
+    predictions a lower number than wrong ones. A value that is not finite counts as undefined.
+    """
+
+    function: MetricFunction
+    higher_is_better: bool = True
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    formula: Callable[[Predictions], Array]
+    higher_is_better: bool
+
+    def per_client(self, given: Predictions) -> Array:
+        """NaN for a client that diverged: the argmax of NaN is class 0, which would look weak."""
+        if not np.isfinite(given.outputs).all():
+            given = given.rows(~given.diverged[given.owner])
+        return self.formula(given)
+
+    @property
+    def sign(self) -> int:
+        """Multiplying by this makes higher better."""
+        return 1 if self.higher_is_better else -1
+
+    def overall(self, predictions: Predictions, weighting: Weighting = "clients") -> float | None:
+        check_choice("weighting", weighting, ("clients", "rows", "worst_tenth", "pooled"))
+        scores = self.per_client(predictions.pooled() if weighting == "pooled" else predictions)
+        if weighting == "worst_tenth":
+            ranked = np.sort(self.sign * scores[~np.isnan(scores)])
+            scores = self.sign * ranked[: math.ceil(len(ranked) / 10)]
+        return mean_score(scores, predictions.sizes if weighting == "rows" else None)
+
+
+def mean_score(scores: Array, weights: Array | None = None) -> float | None:
+    """The mean over the clients that have a score, or None."""
+    scored = ~np.isnan(scores)
+    if not scored.any():
+        return None
+    return float(np.average(scores[scored], weights=None if weights is None else weights[scored]))
+
+
+def _table(*metrics: tuple[Callable[[Predictions], Array], bool]) -> dict[str, Scorer]:
+    return {formula.__name__: Scorer(formula.__name__, formula, up) for formula, up in metrics}
+
+
+METRICS = {
+    "classification": _table(
+        (formulas.accuracy, True),
+        (formulas.balanced_accuracy, True),
+        (formulas.f1, True),
+        (formulas.auc, True),
+        (formulas.log_loss, False),
+    ),
+    "regression": _table(
+        (formulas.rmse, False), (formulas.mse, False), (formulas.mae, False), (formulas.r2, True)
+    ),
+}
+"""The first of each task is its default."""
+
+MetricChoice = str | Metric | MetricFunction | None
+
+
+def resolve_metric(metric: MetricChoice, task: str, outputs: Tensor, targets: Tensor) -> Scorer:
+    """Check `metric` on a sample of the model's `outputs` and their `targets`."""
+    if metric is None or isinstance(metric, str):
+        name = metric or next(iter(METRICS[task]))
+        check_choice(f"{task} metric", name, METRICS[task])
+        return METRICS[task][name]
+    own = metric if isinstance(metric, Metric) else Metric(metric)
+    if not callable(own.function):
+        raise FedgaugeError(f"metric must be a name or a function, not {own.function!r}")
+    outputs, targets = outputs.cpu(), _varied(targets, task, outputs)
+    function = without_broadcasting(own.function, outputs, targets)
+
+    def score(outputs: Tensor, targets: Tensor) -> float:
+        try:
+            value = float(np.asarray(function(outputs, targets), dtype=np.float64).mean())
+        except Exception as error:  # The user's function can raise anything.
+            raise FedgaugeError(
+                f"the metric fails on a client's raw outputs of shape {tuple(outputs.shape)} and "
+                f"targets of shape {tuple(targets.shape)}, passed in that order: {error}"
+            ) from error
+        return value if math.isfinite(value) else math.nan
+
+    def per_client(given: Predictions) -> Array:
+        ends = np.cumsum(given.sizes)[:-1]
+        pairs = zip(np.split(given.outputs, ends), np.split(given.targets, ends), strict=True)
+        return np.array(
+            [score(torch.tensor(o), torch.tensor(t)) if len(t) else np.nan for o, t in pairs]
+        )
+
+    if task == "regression":  # A sample may lack classes that a metric rightly asks for.
+        with warnings.catch_warnings(action="ignore"):
+            score(outputs, targets)
+    is_error = own is not metric and _is_error(score, task, outputs, targets)
+    name = getattr(own.function, "__name__", "")
+    name = name if name.isidentifier() else "custom"
+    return Scorer(name, per_client, own.higher_is_better and not is_error)
+
+
+def _varied(targets: Tensor, task: str, outputs: Tensor) -> Tensor:
+    """A sample's own targets may be all alike, or zero, on which many metrics are undefined."""
+    counting = torch.arange(targets.numel()).reshape(targets.shape)
+    if task == "regression":
+        return (counting + 1).to(targets.dtype)
+    return counting % max(outputs.numel() // targets.numel(), 2)
+
+
+def _is_error(
+    score: Callable[[Tensor, Tensor], float], task: str, outputs: Tensor, targets: Tensor
+) -> bool:
+    """Whether perfect predictions score below wrong ones. Maximizing it would pick the worst."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if task == "regression":
+                perfect = targets.reshape(outputs.shape)
+                wrong = 3 * (targets.max() + 1 - perfect)
+            else:
+                classes = outputs.numel() // targets.numel()
+                is_right = targets[..., None] == torch.arange(max(classes, 2))[-classes:]
+                perfect = (8 * is_right - 4).reshape(outputs.shape).to(outputs.dtype)
+                wrong = -perfect
+            return score(perfect, targets) < score(wrong, targets)
+    except (FedgaugeError, RuntimeError):  # The outputs mean something that only the user knows.
+        return False

@@ -1,0 +1,1 @@
+"""The one selection procedure: tune, choose, refit and score."""

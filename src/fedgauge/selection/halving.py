@@ -1,0 +1,54 @@
+"""The settings and the schedule of successive halving (Jamieson and Talwalkar, 2016)."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise, product
+
+from fedgauge.selection.search import Search, Setting
+
+FACTOR = 3
+"""Each stage keeps a third of the settings, and trains them three times as long."""
+SHORT_STAGES = (FACTOR**2, FACTOR)
+"""What the rounds are divided by, before the last stage trains for all of them."""
+_MOST_REFINEMENTS = 3
+
+
+def survivors(entrants: int) -> int:
+    """At least two, so that a setting that starts slowly keeps a chance."""
+    return min(entrants, max(2, math.ceil(entrants / FACTOR)))
+
+
+def stage_sizes(entrants: int) -> list[int]:
+    sizes = [entrants]
+    for _ in SHORT_STAGES:
+        if survivors(sizes[-1]) < sizes[-1]:
+            sizes.append(survivors(sizes[-1]))
+    return sizes
+
+
+def entrants(search: Search, alternatives: Iterable[Setting], count: int) -> list[Setting]:
+    """Every rate; each alternative value at each rate; the rest of the grid; finer rates."""
+    first = {name: values[0] for name, values in search.options.items()}
+    rates = sorted(search.rates)
+    middle_first = sorted(rates, key=lambda rate: abs(rates.index(rate) - (len(rates) - 1) / 2))
+    grid = (dict(zip(first, values, strict=True)) for values in product(*search.options.values()))
+    pairs = chain(
+        ((rate, first) for rate in search.rates),
+        product(middle_first, alternatives),
+        ((rate, change) for change in grid for rate in middle_first),
+        ((rate, first) for rate in _finer(rates)),
+    )
+    chosen: list[Setting] = []
+    for rate, change in pairs:
+        if (setting := {"lr": rate, **first, **change}) not in chosen:
+            chosen.append(setting)
+        if len(chosen) == count:
+            break
+    return chosen
+
+
+def _finer(rates: list[float]) -> Iterator[float]:
+    for _ in range(_MOST_REFINEMENTS):
+        between = [float(f"{math.sqrt(low * high):.2g}") for low, high in pairwise(rates)]
+        yield from between
+        rates = sorted({*rates, *between})

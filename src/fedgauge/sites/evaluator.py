@@ -1,0 +1,238 @@
+"""Personalizes copies of the models and scores them. It never changes the training state."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedgauge import _random
+from fedgauge.algorithms.core import Algorithm, Clients, FineTune, Personal, Setup, Shared
+from fedgauge.algorithms.core.fine_tune import Shortened
+from fedgauge.algorithms.core.state import ClientStore
+from fedgauge.data.split import Array, Indices
+from fedgauge.engines.allocation import Collector
+from fedgauge.engines.batches import Batches
+from fedgauge.engines.shuffling import steps_per_epoch
+from fedgauge.scoring.metrics import Scorer, mean_score
+from fedgauge.scoring.predictions import MODELS, Group, Model, Predictions
+from fedgauge.sites.lengths import SHARES, Lengths, choose_lengths
+from fedgauge.switch.situation import Situation
+
+SCORED_PARTS = ("validation", "test")
+
+_FORWARD_COST = 0.5
+"""Of a forward pass against a gradient: a third in deep models, but half in linear ones."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Arrays have one entry for each evaluated client. What could not be measured is absent."""
+
+    scores: dict[tuple[Model, str], Array]
+    predictions: dict[tuple[Model, str], Predictions] = field(repr=False)
+    is_unseen: Array
+    global_norm: float | None
+    personal_norms: Array
+    distances: Array
+    """‖personal − global‖; NaN without a global model."""
+    gradient_evaluations: int
+    """What personalizing cost."""
+    is_finite: bool
+    fine_tune_shares: Array | None = None
+    """How much of the fine-tuning each client took, if they chose."""
+
+    def score(self, model: Model, part: str, group: Group = "training") -> float | None:
+        scores = self.scores.get((model, part))
+        return None if scores is None else mean_score(scores[self.is_unseen == (group == "unseen")])
+
+    def without_predictions(self) -> "Evaluation":
+        return replace(self, predictions={})
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    setup: Setup
+    algorithm: Algorithm
+    scorer: Scorer
+    personalization: FineTune | None
+
+    @property
+    def _clients_choose(self) -> bool:
+        return self.personalization is not None and self.personalization.per_client
+
+    def personalize(
+        self, server: Shared, store: ClientStore, indices: Indices, shares: Array | None = None
+    ) -> tuple[Personal, Clients]:
+        asked = self.personalization
+        if asked is not None and shares is not None:
+            asked = Shortened(**asdict(asked), shares=shares)
+        clients = Clients(self.setup, store, indices, personalization=asked)
+        made = self.algorithm.personalize(server, clients)
+        personal = made if isinstance(made, Personal) else Personal(made)
+        return replace(personal, rows=clients.expand(personal.rows)), clients
+
+    def evaluate(
+        self,
+        server: Shared,
+        store: ClientStore,
+        indices: Indices | None = None,
+        parts: Sequence[str] = SCORED_PARTS,
+    ) -> Evaluation:
+        """Score these clients, by default all of them, sampled or not."""
+        population, layout = self.setup.population, self.setup.layout
+        indices = np.arange(len(population.names)) if indices is None else indices
+        parts = [part for part in parts if population.parts[part].sizes[indices].any()]
+        has_global = self.algorithm.has_global_model
+        outputs = {
+            (model, part): Collector(population.parts[part].sizes[indices].sum())
+            for part in parts
+            for model in (MODELS[::-1] if has_global else MODELS[1:])
+        }
+        norms, distances = Collector(len(indices)), Collector(len(indices))
+        lengths, cost = self._choose(server, store, indices) if self._clients_choose else (None, 0)
+        for places in chunks(np.arange(len(indices)), self.setup.engine.chunk_size):
+            chunk, shares = indices[places], None if lengths is None else lengths.shares[places]
+            personal, clients = self.personalize(server, store, chunk, shares)
+            cost += clients.gradient_evaluations
+            norms.append(own := layout.norm(personal.rows))
+            distances.append(
+                layout.norm(personal.rows - server.model) if has_global else own * np.nan
+            )
+            for part in parts:
+                rows = population.parts[part].whole(chunk)
+                outputs["personal", part].append(_predict(personal, clients, rows))
+                if has_global:
+                    outputs["global", part].append(clients.predict(server.model, rows))
+
+        # An unseen client that diverges loses its own score, but must not sway any choice.
+        is_unseen, predictions = indices >= population.training, {}
+        for key, collected in outputs.items():
+            given = self._predictions(collected.values, key[1], indices)
+            if not (diverged := given.diverged)[~is_unseen].any():
+                given.outputs[diverged[given.owner]] = np.nan
+                predictions[key] = given
+        if lengths is not None and ("personal", "validation") in predictions:
+            predictions["personal", "validation"] = lengths.validation
+        personal_norms = norms.values.cpu().numpy()
+        return Evaluation(
+            scores={key: self.scorer.per_client(given) for key, given in predictions.items()},
+            predictions=predictions,
+            is_unseen=is_unseen,
+            global_norm=float(layout.norm(server.model)) if has_global else None,
+            personal_norms=personal_norms,
+            distances=distances.values.cpu().numpy(),
+            gradient_evaluations=cost,
+            is_finite=len(predictions) == len(outputs)
+            and bool(np.isfinite(personal_norms[~is_unseen]).all()),
+            fine_tune_shares=None if lengths is None else lengths.shares,
+        )
+
+    def probe(
+        self, server: Shared, store: ClientStore, model: Model, indices: Indices
+    ) -> tuple[Array, float]:
+        """One model's validation scores and their cost, with nothing else computed."""
+        passes, cost = 1, 0
+        if model == "global":
+            outputs = [
+                (clients := Clients(self.setup, store, chunk)).predict(
+                    server.model, clients.validation_rows
+                )
+                for chunk in chunks(indices, self.setup.engine.chunk_size)
+            ]
+            given = self._predictions(torch.cat(outputs), "validation", indices)
+        elif self._clients_choose:
+            lengths, cost = self._choose(server, store, indices)
+            given, passes = lengths.validation, len(SHARES)
+        else:
+            given, cost = self._validate(server, store, indices)
+        is_finite = np.isfinite(given.outputs).all()
+        scores = self.scorer.per_client(given) if is_finite else np.full(len(indices), np.nan)
+        return scores, cost + passes * float(self.validation_costs(indices).sum())
+
+    def situation(self) -> Situation:
+        setup = self.setup
+        training = np.arange(setup.clients)
+        validation = setup.population.parts["validation"]
+        scored = training[validation.sizes[training] > 0]
+        draws = _random.uniform(validation.keys[scored], _random.key(setup.seed, "probed clients"))
+        return Situation(
+            rounds=setup.rounds,
+            metric=self.scorer.name,
+            sign=self.scorer.sign,
+            clients=scored[np.argsort(draws)],
+            round_cost=setup.participation * float(setup.work.steps_for(setup.sizes).sum()),
+            probe_costs={
+                "global": self.validation_costs(training),
+                "personal": self.expected_probe_costs(training),
+            },
+        )
+
+    def validation_costs(self, indices: Indices) -> Array:
+        """Of predicting each client's validation rows, in gradient evaluations of average size."""
+        sizes = self.setup.sizes
+        batch = sizes.sum() / steps_per_epoch(sizes, self.setup.work.batch_size).sum()
+        rows = self.setup.population.parts["validation"].sizes[indices]
+        return _FORWARD_COST * rows / float(batch)
+
+    def expected_probe_costs(self, indices: Indices) -> Array:
+        """Of probing each client's personal model, if the algorithm fine-tunes as most do."""
+        asked, work = self.personalization or FineTune(), self.setup.work
+        sizes = self.setup.population.train.sizes[indices]
+        steps = work.steps_for(sizes)
+        if asked.epochs is not None:
+            steps = asked.epochs * steps_per_epoch(sizes, work.batch_size)
+        elif asked.steps is not None:
+            steps = np.where(sizes > 0, asked.steps, 0)
+        tried = np.ceil(np.outer(SHARES if asked.per_client else 1, steps))
+        costs: Array = (tried + self.validation_costs(indices)).sum(axis=0)
+        return costs
+
+    def _choose(self, server: Shared, store: ClientStore, indices: Indices) -> tuple[Lengths, int]:
+        tried, costs = zip(
+            *(self._validate(server, store, indices, share) for share in SHARES), strict=True
+        )
+        population = self.setup.population
+        row_ids = population.parts["validation"].index(indices)
+        lengths = choose_lengths(tried, self.scorer, indices < population.training, row_ids)
+        return lengths, sum(costs)
+
+    def _validate(
+        self, server: Shared, store: ClientStore, indices: Indices, share: float | None = None
+    ) -> tuple[Predictions, int]:
+        """The personal models' validation predictions, and what personalizing cost."""
+        sizes = self.setup.population.parts["validation"].sizes
+        outputs, cost = Collector(sizes[indices].sum()), 0
+        for chunk in chunks(indices, self.setup.engine.chunk_size):
+            shares = None if share is None else np.full(len(chunk), share)
+            personal, clients = self.personalize(server, store, chunk, shares)
+            outputs.append(_predict(personal, clients, clients.validation_rows))
+            cost += clients.gradient_evaluations
+        return self._predictions(outputs.values, "validation", indices), cost
+
+    def _predictions(self, outputs: Tensor, part: str, indices: Indices) -> Predictions:
+        rows, federation = self.setup.population.parts[part], self.setup.federation
+        values = outputs.cpu().numpy()
+        targets = rows.examples.y[torch.from_numpy(rows.index(indices))].cpu().numpy()
+        if federation.task == "regression":
+            values, targets = map(federation.target_scale.restore, (values, targets))
+        return Predictions(values, targets, rows.sizes[indices])
+
+
+def _predict(personal: Personal, clients: Clients, rows: Batches) -> Tensor:
+    outputs = clients.predict(personal.rows, rows)
+    if personal.readouts is None:
+        return outputs
+    sizes = rows.client_sizes.tolist()
+    features = clients.features(personal.rows, rows)
+    pieces = zip(
+        personal.readouts, torch.split(outputs, sizes), torch.split(features, sizes), strict=True
+    )
+    return torch.cat([readout(own, hidden) if len(own) else own for readout, own, hidden in pieces])
+
+
+def chunks(indices: Indices, largest: int) -> Iterator[Indices]:
+    """Consecutive pieces of nearly equal size."""
+    if len(indices):
+        yield from np.array_split(indices, -(-len(indices) // largest))

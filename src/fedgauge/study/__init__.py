@@ -1,1 +1,0 @@
-"""Study files, tuning and the result store."""

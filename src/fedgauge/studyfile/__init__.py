@@ -1,0 +1,1 @@
+"""Study files: TOML in, a plan out."""

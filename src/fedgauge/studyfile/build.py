@@ -1,0 +1,190 @@
+"""Turns a validated study into the objects that training takes."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+from torch import nn
+
+from fedgauge import _random, models
+from fedgauge._explaining import explained
+from fedgauge.algorithms import Algorithm
+from fedgauge.algorithms.core import FineTune
+from fedgauge.algorithms.registry import BUILT_IN
+from fedgauge.data import Federation
+from fedgauge.errors import FedgaugeError, check_choice
+from fedgauge.models.seeding import seeded
+from fedgauge.selection.search import Search, default_options, field_values
+from fedgauge.studyfile.imports import import_object
+from fedgauge.studyfile.spec import Study, TrainingSection
+from fedgauge.switch import RULES
+from fedgauge.training.participation import Participation
+
+T = TypeVar("T")
+
+OWN_TRAINING_KEYS = (
+    "lr",
+    "local_epochs",
+    "local_steps",
+    "batch_size",
+    "optimizer",
+    "momentum",
+    "weight_decay",
+    "clip",
+    "lr_schedule",
+    "evaluate_every",
+)
+"""What one algorithm may set for itself. Rounds, clients and the loss stay the same for all."""
+
+
+def build_model(study: Study, federation: Federation, seed: int) -> nn.Module:
+    section, inputs, outputs = study.model, federation.input_shape, federation.outputs
+    if section.kind == "cnn":
+        return models.cnn(inputs, outputs, seed=seed)
+    if section.factory is None:
+        return models.mlp(inputs, section.hidden or (), outputs, seed=seed)
+    factory = import_object(section.factory, study.folder)
+    try:
+        wanted = inspect.signature(factory).parameters
+        offered = {"input_shape": inputs, "outputs": outputs}
+        arguments = {name: value for name, value in offered.items() if name in wanted}
+        with seeded(_random.key(seed, "weights")):
+            model = factory(**(arguments | (section.arguments or {})))
+    except Exception as error:  # The user's factory can raise anything.
+        raise FedgaugeError(f"{section.factory} raised {type(error).__name__}: {error}") from error
+    if not isinstance(model, nn.Module):
+        raise FedgaugeError(f"{section.factory} returned {type(model).__name__}, not an nn.Module")
+    return model
+
+
+def build_searches(study: Study) -> list[Search]:
+    shared = _train_arguments(study)
+    searches = []
+    tables: dict[str, dict[str, Any]] = {"separate": {}, **study.algorithms}
+    for label, table in tables.items():
+        with explained(f"algorithms.{label}: "):
+            searches.append(_search(label, dict(table), study, shared))
+    if not searches[0].is_baseline:
+        raise FedgaugeError(
+            "algorithms.separate is the baseline; for the paper's form add separate_matched"
+        )
+    return searches
+
+
+def _train_arguments(study: Study) -> dict[str, Any]:
+    given = study.training.model_dump(exclude={"lr", "match"})
+    clients = [given.pop(key) for key in ("participation", "availability", "dropout", "stragglers")]
+    given |= {
+        "participation": Participation(*clients),
+        "batch_size": _as_argument("batch_size", given["batch_size"]),
+        "loss": _name_or_code(given["loss"], study.folder),
+        "metric": _name_or_code(study.metric, study.folder),
+    }
+    if study.personalization is not None:
+        given["personalization"] = _fine_tuning(study.personalization)
+    if study.switch is not None:
+        with explained("switch: "):
+            settings = dict(study.switch)
+            check_choice("rule", rule := settings.pop("rule", "auto"), RULES)
+            given["switch"] = _construct(RULES[rule], settings)
+    return given
+
+
+def _fine_tuning(table: Any) -> FineTune:
+    with explained("personalization: "):
+        if not isinstance(table, dict):
+            raise FedgaugeError(f"must be one table, such as {{epochs = 5}}, not {table!r}")
+        return _construct(FineTune, table)
+
+
+def _name_or_code(given: str | None, folder: Path) -> Any:
+    found = import_object(given, folder) if given and ":" in given else given
+    return found() if inspect.isclass(found) else found
+
+
+def _as_argument(key: str, value: Any) -> Any:
+    return None if (key, value) == ("batch_size", "all") else value
+
+
+def _search(label: str, table: dict[str, Any], study: Study, shared: Mapping[str, Any]) -> Search:
+    """A list is a set of values to try; a single value is fixed."""
+    kind, defaults = _find(table.pop("use", label), study.folder)
+    # Training alone sends nothing, so its rounds are no budget that others must share.
+    own_keys = [*OWN_TRAINING_KEYS, *["rounds"] * (label == "separate")]
+    for key in table:
+        check_choice("key", key, ["use", *_field_names(kind), *own_keys, "personalization"])
+    if "personalization" in table:
+        shared = {**shared, "personalization": _fine_tuning(table.pop("personalization"))}
+    values = {key: given if isinstance(given, list) else [given] for key, given in table.items()}
+    for key, choices in values.items():
+        if not choices:
+            raise FedgaugeError(f"{key} is an empty list")
+        values[key] = [_checked(kind, key, choice, study.folder) for choice in choices]
+    rates = tuple(values.pop("lr", study.training.lr))
+    first = {key: choices[0] for key, choices in values.items()}
+    algorithm = _construct(
+        kind, defaults | {k: first.pop(k) for k in _field_names(kind) if k in first}
+    )
+    settings = {**shared, **first}
+    options = {key: tuple(choices) for key, choices in values.items() if len(choices) > 1}
+    for key in options.keys() & field_values(algorithm):
+        for choice in options[key]:
+            replace(algorithm, **{key: choice})  # Its own checks, before anything trains.
+    own = {k: v for k, v in default_options(algorithm, settings).items() if k not in values}
+    return Search(
+        label,
+        algorithm,
+        settings,
+        rates=tuple(dict.fromkeys(rates)),
+        options=options | own,
+        listed=tuple(options),
+        keeps_curve=bool(settings["evaluate_every"]) and study.switch is None,
+    )
+
+
+def _find(use: Any, folder: Path) -> tuple[Any, dict[str, Any]]:
+    """The algorithm's class, and the settings that its name implies."""
+    if isinstance(use, str) and ":" in use:
+        kind = import_object(use, folder)
+        if not (inspect.isclass(kind) and issubclass(kind, Algorithm)) or inspect.isabstract(kind):
+            raise FedgaugeError(f"{use} is not a subclass of Algorithm with a client_step")
+        return kind, {}
+    check_choice("algorithm", use, BUILT_IN)
+    return type(BUILT_IN[use]), field_values(BUILT_IN[use])
+
+
+def _field_names(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind) if field.init] if is_dataclass(kind) else []
+
+
+def _checked(kind: Any, key: str, value: Any, folder: Path) -> Any:
+    if key not in _field_names(kind):
+        checked = getattr(TrainingSection.model_validate({key: value}), key)
+        return checked[0] if key == "lr" else _as_argument(key, checked)
+    if get_type_hints(kind)[key] is not Algorithm:
+        return _typed(kind, key, value)
+    table = dict(value) if isinstance(value, dict) else {"use": value}
+    inner, defaults = _find(table.pop("use", None), folder)
+    return _construct(inner, defaults | table)
+
+
+def _typed(kind: Any, key: str, value: Any) -> Any:
+    wanted = get_type_hints(kind)[key]
+    if wanted is Algorithm:
+        return value
+    try:
+        return TypeAdapter(wanted).validate_python(value)
+    except ValidationError as error:
+        raise FedgaugeError(f"{key} is {value!r}: {error.errors()[0]['msg'].lower()}") from None
+
+
+def _construct(kind: Callable[..., T], settings: Mapping[str, Any]) -> T:
+    for key in settings:
+        check_choice("key", key, _field_names(kind))
+    try:
+        return kind(**{key: _typed(kind, key, value) for key, value in settings.items()})
+    except TypeError as error:
+        raise FedgaugeError(str(error).partition("() ")[2] or str(error)) from error

@@ -1,0 +1,116 @@
+"""Reads study files, with `--set` overrides, and words their errors."""
+
+import codecs
+import json
+import tomllib
+from collections.abc import Sequence
+from copy import deepcopy
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from fedgauge._explaining import explained
+from fedgauge._files import check_format
+from fedgauge.data import Federation
+from fedgauge.errors import FedgaugeError
+from fedgauge.studyfile.spec import Study
+from fedgauge.studyfile.sweep import Point, Sweep, check_keys, dotted, place_of
+
+
+def read_sweep(path: Path, overrides: Sequence[str] = ()) -> Sweep:
+    """`path` is a TOML file, or the `summary.json` of an earlier result."""
+    given = _parse(path)
+    check_format(given.get("format", 1), path)
+    with explained(f"{path}: "):
+        keys = dotted(given.pop("sweep", {}))
+    for override in overrides:
+        key, value = _read_override(override)
+        if key == "sweep":
+            keys = dotted(value)
+        elif key.startswith("sweep."):
+            keys |= dotted({key.removeprefix("sweep.").strip("\"'"): value})
+        else:
+            # Setting a swept key holds it still.
+            keys = {name: keys[name] for name in keys if not f"{name}.".startswith(f"{key}.")}
+            with explained("--set "):
+                _assign(key, value, given)
+                _assign_in_swept_tables(key, value, keys)
+    check_format(given.get("format", 1), path)
+    folder = (path.parent / str(given.get("folder", "."))).resolve()
+    given = {"name": path.stem, **given, "folder": folder}
+    with explained(f"{path}: "):
+        check_keys(keys)
+        combinations = (dict(zip(keys, values, strict=True)) for values in product(*keys.values()))
+        return Sweep(keys, [_point(values, given) for values in combinations])
+
+
+def _assign_in_swept_tables(key: str, value: Any, keys: dict[str, Any]) -> None:
+    """They replace the study's own table, and would otherwise undo the change."""
+    for name, tables in keys.items():
+        if key.startswith(f"{name}.") and isinstance(tables, list):
+            for table in tables:
+                if isinstance(table, dict):
+                    _assign(key.removeprefix(f"{name}."), value, table)
+
+
+def _point(values: dict[str, Any], shared: dict[str, Any]) -> Point:
+    given = deepcopy(shared)
+    with explained(place_of(values)):
+        # A whole table first, so that it does not replace a swept key inside it.
+        for key in sorted(values, key=lambda key: key.count(".")):
+            _assign(key, deepcopy(values[key]), given)
+        return Point(values, Study.model_validate(given, context={"folder": given["folder"]}))
+
+
+def read_study(path: Path, overrides: Sequence[str] = ()) -> Study:
+    """Of a sweep, the first point."""
+    return read_sweep(path, overrides).points[0].study
+
+
+def read_data(path: Path, overrides: Sequence[str] = ()) -> Federation:
+    return read_study(path, overrides).data.load()
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise FedgaugeError(f"cannot read the study file {path}: {error.strerror}") from error
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise FedgaugeError(f"{path}, line {line}: this is not UTF-8 text; save it so") from error
+    try:
+        if path.suffix.lower() != ".json":
+            return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        summary = json.loads(text)
+    except ValueError as error:
+        hint = "; write Windows paths in 'single quotes'" if "\\" in text else ""
+        raise FedgaugeError(f"{path} cannot be read: {error}{hint}") from error
+    if not isinstance(summary, dict) or not isinstance(summary.get("study"), dict):
+        raise FedgaugeError(f"{path} is not the summary.json of a study")
+    return dict(summary["study"])
+
+
+def _read_override(override: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not key or not equals:
+        raise FedgaugeError(f"--set needs key=value, such as training.rounds=50, not {override!r}")
+    try:
+        return key, tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, text
+
+
+def _assign(key: str, value: Any, given: dict[str, Any]) -> None:
+    *tables, last = key.split(".")
+    table = given
+    for name in tables:
+        if name == "algorithms" and isinstance(table.get(name), list):
+            table[name] = {str(label): {} for label in table[name]}
+        table = table.setdefault(name, {})
+        if not isinstance(table, dict):
+            raise FedgaugeError(f"{key}: {name} is a value, not a table")
+    table[last] = value

@@ -1,0 +1,119 @@
+"""Scores and paired gains for everything in a comparison."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from fedgauge.errors import FedgaugeError
+from fedgauge.scoring.metrics import Scorer, Weighting
+from fedgauge.scoring.predictions import Group
+from fedgauge.selection.comparison import Comparison, Contender, Pick, Repeats
+from fedgauge.verdict.paired import Gain, Jackknife, Scores
+from fedgauge.verdict.shrinkage import ClientGains, client_gains
+
+Verdict = Literal["train_alone", "federate", "federate_and_personalize", "too_close"]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    comparison: Comparison
+    min_gain: float
+
+    @property
+    def everyone(self) -> dict[str, Contender]:
+        return {**self.comparison.contenders, **self.comparison.references}
+
+    @property
+    def alone(self) -> Repeats:
+        return self.comparison.contenders["separate"].personal
+
+    @cached_property
+    def _jackknife(self) -> Jackknife:
+        comparison = self.comparison
+        rows = next((each.personal[0] for each in self.everyone.values() if each.personal), None)
+        if rows is None:
+            raise FedgaugeError("nothing has a score")
+        return Jackknife(comparison.scorer, rows, comparison.units, comparison.overlap)
+
+    @cached_property
+    def _known(self) -> dict[int, Scores]:
+        return {}
+
+    def scores(self, repeats: Repeats) -> Scores:
+        if id(repeats) not in self._known:
+            self._known[id(repeats)] = self._jackknife.score(repeats)
+        return self._known[id(repeats)]
+
+    def span(self, group: Group) -> slice:
+        federation = self.comparison.federation
+        training = len(federation.clients)
+        unseen = len(federation.unseen.clients) if federation.unseen else 0
+        return slice(0, training) if group == "training" else slice(training, training + unseen)
+
+    def score(
+        self,
+        repeats: Repeats,
+        group: Group = "training",
+        weighting: Weighting = "clients",
+        scorer: Scorer | None = None,
+    ) -> float | None:
+        """The mean over seeds."""
+        span, scorer = self.span(group), scorer or self.comparison.scorer
+        if span.start == span.stop:
+            return None
+        scores = [
+            scorer.overall(each.clients(span.start, span.stop), weighting) for each in repeats
+        ]
+        defined = [score for score in scores if score is not None]
+        return float(np.mean(defined)) if defined else None
+
+    def gain(
+        self, repeats: Repeats, over: Repeats | None = None, group: Group = "training"
+    ) -> Gain | None:
+        """Over training alone, unless `over` is given."""
+        over = self.alone if over is None else over
+        if not repeats or not over:
+            return None
+        gain = self._jackknife.gain(self.scores(repeats), self.scores(over), self.span(group))
+        if gain and repeats is over:
+            return Gain(0.0, (0.0, 0.0), gain.by_client, gain.client_variances)
+        return gain
+
+    def client_gains(self, repeats: Repeats) -> ClientGains | None:
+        gain = self.gain(repeats)
+        return client_gains(gain, self._jackknife.units[self.span("training")]) if gain else None
+
+    @cached_property
+    def federation_gain(self) -> Gain | None:
+        return self.gain(self.comparison.federated_test)
+
+    @cached_property
+    def personalization_gain(self) -> Gain | None:
+        return self.gain(self.comparison.federated_test, self.comparison.global_test)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return decide(self.federation_gain, self.personalization_gain, self.min_gain)
+
+    @property
+    def advice(self) -> Pick | None:
+        """What the verdict says to use or, if it is too close, what validation rows chose."""
+        comparison = self.comparison
+        if self.verdict == "too_close":
+            return comparison.recommended
+        return comparison.alone if self.verdict == "train_alone" else comparison.federated
+
+
+def decide(federation: Gain | None, personalization: Gain | None, min_gain: float) -> Verdict:
+    """From the gains over training alone and over the best global model."""
+    if federation is None or federation.interval is None:
+        return "too_close"
+    if federation.interval[0] <= min_gain:
+        return "train_alone" if federation.interval[1] < min_gain else "too_close"
+    if personalization is None:
+        return "federate_and_personalize"  # No algorithm has a global model to offer.
+    if personalization.interval and personalization.interval[0] > min_gain:
+        return "federate_and_personalize"
+    return "federate"

@@ -1,0 +1,106 @@
+"""Reasons to read a result with care."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedgauge.scoring.metrics import METRICS
+from fedgauge.selection.comparison import Contender
+from fedgauge.selection.tuning import is_still_improving
+from fedgauge.verdict.assessment import Assessment
+
+_LOPSIDED = 0.8
+_HIDDEN_GAP = 0.1
+
+
+def cautions(assessment: Assessment) -> Iterator[str]:
+    contenders = assessment.comparison.contenders.values()
+    yield from _imbalance(assessment)
+    yield from _unscored(assessment)
+    for contender in contenders:
+        yield from _divergence(contender)
+        yield from _diverged_unseen(contender)
+        yield from _idle_threshold(contender)
+    yield from _edges(assessment)
+    unfinished = [
+        each.label
+        for each in contenders
+        if each.tuned and each.runs and is_still_improving(each.runs[0].result, each.tuned.protocol)
+    ]
+    if unfinished:
+        yield f"Validation scores were still improving at the end for {', '.join(unfinished)}."
+
+
+def _edges(assessment: Assessment) -> Iterator[str]:
+    """In full for the two sides of the verdict, and by name for the rest."""
+    comparison = assessment.comparison
+    sides = {pick.label for pick in (comparison.alone, comparison.federated) if pick}
+    found, others = [], []
+    for label, each in comparison.contenders.items():
+        if each.tuned and each.runs and (names := each.tuned.edges(each.runs[0].setting)):
+            values = ", ".join(f"{name} = {each.runs[0].setting[name]:g}" for name in names)
+            found += [f"{label} ({values})"] if label in sides else []
+            others += [] if label in sides else [label]
+    if found or others:
+        yield (
+            f"The best setting lies at the edge of the values tried for {', '.join(found + others)}"
+            "; a value beyond it might do better."
+        )
+
+
+def _divergence(contender: Contender) -> Iterator[str]:
+    if contender.tuned and not contender.personal:
+        yield f"{contender.label} diverged at every setting tried and has no score; try a lower lr."
+
+
+def _diverged_unseen(contender: Contender) -> Iterator[str]:
+    if lost := max((int(each.diverged.sum()) for each in contender.personal), default=0):
+        yield (
+            f"{contender.label} diverged for {lost:,} of the unseen clients; its unseen scores "
+            "leave them out."
+        )
+
+
+def _idle_threshold(contender: Contender) -> Iterator[str]:
+    """A threshold that is met at once, or never, decided nothing."""
+    for run in contender.runs:
+        switch = run.result.switch
+        if (
+            switch
+            and switch["rule"] == "threshold"
+            and not 1 < switch["round"] < run.trial.settings["rounds"]
+        ):
+            yield f"{contender.label}, seed {run.trial.seed}: {switch['reason']}"
+            return
+
+
+def _imbalance(assessment: Assessment) -> Iterator[str]:
+    comparison = assessment.comparison
+    repeats = comparison.federated_test or assessment.alone
+    if comparison.scorer is not METRICS["classification"]["accuracy"] or not repeats:
+        return
+    labels = comparison.federation.train.y.reshape(-1)
+    commonest = np.bincount(labels).max() / len(labels)
+    accuracy = assessment.score(repeats)
+    balanced = assessment.score(repeats, scorer=METRICS["classification"]["balanced_accuracy"])
+    if (
+        accuracy is not None
+        and balanced is not None
+        and (commonest >= _LOPSIDED or accuracy - balanced >= _HIDDEN_GAP)
+    ):
+        yield (
+            f"Accuracy hides a class imbalance: it is {accuracy:.3f}, while balanced accuracy, "
+            f"which counts each of a client's classes equally, is {balanced:.3f}. Consider the "
+            "metric balanced_accuracy or auc."
+        )
+
+
+def _unscored(assessment: Assessment) -> Iterator[str]:
+    if not assessment.alone:
+        return
+    scores = assessment.scores(assessment.alone).by_client[assessment.span("training")]
+    if missing := int(np.isnan(scores).sum()):
+        yield (
+            f"{missing:,} of {len(scores):,} clients have no {assessment.comparison.scorer.name}, "
+            "because they have no test rows or it is undefined on them; the means leave them out."
+        )

@@ -1,0 +1,148 @@
+"""The content of `summary.json`. It holds no timings, so a repeated study gives the same file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fedgauge._files import FORMAT
+from fedgauge._version import __version__
+from fedgauge.scoring.metrics import METRICS
+from fedgauge.selection.comparison import Contender, Pick, Repeats
+from fedgauge.selection.selection import typical
+from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.cautions import cautions
+from fedgauge.verdict.paired import Gain
+from fedgauge.verdict.sentences import explain
+
+
+def summarize(assessment: Assessment, about: Mapping[str, Any]) -> dict[str, Any]:
+    """`about` holds the name, the command and the resolved settings."""
+    comparison = assessment.comparison
+    federation, origin = comparison.federation, comparison.federation.origin
+    recommended = comparison.recommended
+    summary = {
+        "format": FORMAT,
+        "version": __version__,
+        "name": about["name"],
+        "task": federation.task,
+        "metric": comparison.scorer.name,
+        "higher_is_better": comparison.scorer.higher_is_better,
+        "clients": len(federation.clients),
+        "unseen_clients": len(federation.unseen.clients) if federation.unseen else 0,
+        "rows": {"read": federation.rows + sum(origin.dropped.values()), "used": federation.rows},
+        "verdict": assessment.verdict,
+        "explanation": [],
+        "min_gain": assessment.min_gain,
+        "recommended": recommended.label if recommended else None,
+        "recommendation": _pick(recommended),
+        "federation": _federation(assessment),
+        "personalization": {
+            "global_score": assessment.score(comparison.global_test),
+            **_gain(assessment.personalization_gain),
+        },
+        "algorithms": {
+            label: _entry(each, assessment) for label, each in comparison.contenders.items()
+        },
+        "references": {
+            label: _entry(each, assessment) for label, each in comparison.references.items()
+        },
+        "warnings": [*origin.warnings, *cautions(assessment)],
+        "data": {
+            "name": origin.name,
+            "fingerprint": federation.fingerprint,
+            "checksums": dict(origin.checksums),
+            "dropped": dict(origin.dropped),
+            "notes": list(origin.notes),
+        },
+        "method": dict(comparison.method),
+        "switch_curve": comparison.switch_curve,
+        **about,
+    }
+    summary["explanation"] = explain(summary)
+    return summary
+
+
+def _gain(gain: Gain | None) -> dict[str, Any]:
+    interval = list(gain.interval) if gain and gain.interval else None
+    return {"gain": gain.mean if gain else None, "interval": interval}
+
+
+def _pick(pick: Pick | None) -> dict[str, Any] | None:
+    if pick is None:
+        return None
+    return {
+        "algorithm": pick.label,
+        "model": pick.model,
+        "rounds": pick.rounds,
+        "settings": pick.attempt.resolved,
+    }
+
+
+def _scores(repeats: Repeats, assessment: Assessment) -> dict[str, Any]:
+    clients = None if repeats is assessment.alone else assessment.client_gains(repeats)
+    unscored = None if not repeats or not assessment.alone else 0.0
+    return {
+        "score": assessment.score(repeats),
+        **_gain(assessment.gain(repeats)),
+        **{
+            outcome: clients.share(outcome) if clients else unscored
+            for outcome in ("helped", "harmed", "undetermined")
+        },
+        "row_weighted_score": assessment.score(repeats, weighting="rows"),
+        "worst_tenth": assessment.score(repeats, weighting="worst_tenth"),
+        "unseen": {
+            "score": assessment.score(repeats, "unseen"),
+            **_gain(assessment.gain(repeats, group="unseen")),
+        },
+    }
+
+
+def _federation(assessment: Assessment) -> dict[str, Any] | None:
+    """The figures behind the verdict."""
+    comparison = assessment.comparison
+    if (pick := _pick(comparison.federated)) is None:
+        return None
+    clients = assessment.client_gains(comparison.federated_test)
+    names = comparison.federation.clients
+    harmed = [] if clients is None else list(np.argsort(clients.estimate))
+    return {
+        **pick,
+        **_scores(comparison.federated_test, assessment),
+        "harmed_clients": [names[at] for at in harmed if clients and clients.high[at] < 0],
+    }
+
+
+def _entry(contender: Contender, assessment: Assessment) -> dict[str, Any]:
+    comparison, runs, tuned = assessment.comparison, contender.runs, contender.tuned
+    status = "skipped" if contender.skipped else "ok" if contender.personal else "diverged"
+    built_in = METRICS[comparison.federation.task]
+    other_metrics = built_in if comparison.scorer in built_in.values() else {}
+    entry = {
+        "role": contender.role,
+        "status": status,
+        **_scores(contender.personal, assessment),
+        "global_score": assessment.score(contender.global_),
+        "validation": contender.validation,
+        "metrics": {
+            name: assessment.score(contender.personal, scorer=each)
+            for name, each in other_metrics.items()
+        },
+        "versus_federation": _gain(assessment.gain(contender.personal, comparison.federated_test)),
+        "settings": dict(runs[0].resolved) if runs else {},
+        "trials": len(tuned.attempts) if tuned else None,
+        "at_edge": tuned.edges(runs[0].setting) if tuned and runs else [],
+        "engine": tuned.attempts[0].result.engine if tuned else None,
+        "never_sampled": runs[0].result.never_sampled if runs else None,
+        "switch": runs[0].result.switch if runs else None,
+        "diverged_round": None,
+        "note": contender.skipped,
+        "model": contender.model,
+    }
+    entry["unseen"]["global_score"] = assessment.score(contender.global_, "unseen")
+    checkpoint = typical(runs, "personal").result.checkpoints["personal"] if runs else None
+    for name, field in (("rounds", "round"), ("gradient_evaluations",) * 2, ("bytes_sent",) * 2):
+        entry[name] = int(getattr(checkpoint, field)) if checkpoint else None
+    if status == "diverged" and tuned:
+        entry["diverged_round"] = max(each.result.diverged_round or 0 for each in tuned.attempts)
+    return entry

@@ -1,0 +1,138 @@
+"""Joins the comparisons at a sweep's points into one summary and one set of tidy tables."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from fedgauge._files import FORMAT
+from fedgauge._version import __version__
+from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.sentences import Summary, point_text, value_text
+from fedgauge.verdict.summary import summarize
+from fedgauge.verdict.tables import tabulate
+
+_ADVICE = {
+    "federate_and_personalize": "federate and personalize",
+    "federate": "federate",
+    "too_close": "too close to call",
+    "train_alone": "train alone",
+}
+
+
+@dataclass(frozen=True)
+class PointResult:
+    summary: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
+
+
+def assess_point(
+    values: Mapping[str, Any], assessment: Assessment, noted: Sequence[str]
+) -> PointResult:
+    own = summarize(assessment, {"name": point_text(values)})
+    own["warnings"] += noted
+    winner, tied = _leaders(assessment)
+    tables = tabulate(assessment, own)
+    labels = tables["algorithms"]["algorithm"]
+    tables["algorithms"].insert(1, "winner", labels == winner)
+    tables["algorithms"].insert(2, "tied", labels.isin(tied))
+    del own["format"], own["version"]
+    return PointResult({"values": dict(values), "winner": winner, "tied": tied, **own}, tables)
+
+
+def _leaders(assessment: Assessment) -> tuple[str | None, list[str]]:
+    """Whose personal models validation rows rank first, and who is not shown to be worse."""
+    comparison = assessment.comparison
+    rivals = [
+        each
+        for each in comparison.contenders.values()
+        if each.personal and each.validation is not None and each.role != "reference"
+    ]
+    # The simpler wins an exact tie, whatever the order in which a study lists them.
+    rivals.sort(key=lambda each: (each.label != "separate", each.label != "fedavg", each.label))
+    rivals.sort(key=lambda each: -comparison.scorer.sign * (each.validation or 0))
+    if not rivals:
+        return None, []
+    gains = {each.label: assessment.gain(each.personal, rivals[0].personal) for each in rivals[1:]}
+    tied = [name for name, g in gains.items() if not (g and g.interval) or g.interval[1] >= 0]
+    return rivals[0].label, tied
+
+
+def summarize_sweep(
+    keys: Mapping[str, list[Any]], points: Sequence[Summary], about: Mapping[str, Any]
+) -> dict[str, Any]:
+    def if_shared(name: str) -> Any:
+        return points[0][name] if all(each[name] == points[0][name] for each in points) else None
+
+    return {
+        "format": FORMAT,
+        "version": __version__,
+        "name": about["name"],
+        "metric": if_shared("metric"),
+        "verdict": if_shared("verdict") or "varies",
+        "recommended": if_shared("recommended"),
+        "explanation": _explain(points),
+        "warnings": _warnings(points),
+        "sweep": dict(keys),
+        "points": list(points),
+        **about,
+    }
+
+
+def _count_points(count: int) -> str:
+    return f"{count:,} point{'s' * (count != 1)}"
+
+
+def _explain(points: Sequence[Summary]) -> list[str]:
+    verdicts = Counter(point["verdict"] for point in points).most_common()
+    advice = "; ".join(f"{_ADVICE[verdict]} at {count:,}" for verdict, count in verdicts)
+    sentences = [f"Of {_count_points(len(points))}: {advice}."]
+    if winners := Counter(point["winner"] for point in points if point["winner"]).most_common():
+        leads = ", ".join(f"{label} at {count:,}" for label, count in winners)
+        clear = sum(1 for point in points if point["winner"] and not point["tied"])
+        sentences += [
+            f"Best on validation rows: {leads}.",
+            f"Test rows show the winner to be ahead of all others at {_count_points(clear)}.",
+        ]
+    return sentences
+
+
+def _warnings(points: Sequence[Summary]) -> list[str]:
+    """Each once, with where it applies."""
+    places: dict[str, list[str]] = {}
+    for point in points:
+        for warning in point["warnings"]:
+            places.setdefault(warning, []).append(point["name"])
+    return [
+        warning
+        if len(names) == len(points)
+        else f"At {names[0] if len(names) == 1 else _count_points(len(names))}: {warning}"
+        for warning, names in places.items()
+    ]
+
+
+def tabulate_sweep(
+    keys: Mapping[str, list[Any]], points: Sequence[PointResult]
+) -> dict[str, pd.DataFrame]:
+    """Each table of a comparison, with a column for each swept key in front."""
+    columns = pd.DataFrame(
+        {key: as_column([point.summary["values"][key] for point in points]) for key in keys}
+    )
+    tables = {}
+    for name in points[0].tables:
+        parts = [point.tables[name] for point in points]
+        front = columns.loc[columns.index.repeat([len(part) for part in parts])]
+        body = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+        tables[name] = pd.concat([front.reset_index(drop=True), body], axis="columns")
+    return tables
+
+
+def is_numeric(values: Sequence[Any]) -> bool:
+    return all(type(value) in (int, float) for value in values)
+
+
+def as_column(values: list[Any]) -> list[Any]:
+    is_plain = is_numeric(values) or all(isinstance(value, bool) for value in values)
+    return values if is_plain else [value_text(value) for value in values]

@@ -1,0 +1,129 @@
+"""A comparison as tidy tables. What was not measured is missing, never 0."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedgauge.data import Federation
+from fedgauge.verdict.assessment import Assessment
+
+TABLES = ("algorithms", "gains", "rounds", "clients", "tuning")
+_COUNTS = ("round", "gradient_evaluations", "personalization_gradient_evaluations", "bytes_sent")
+
+
+def tabulate(assessment: Assessment, summary: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
+    return {
+        "algorithms": _algorithms(summary),
+        "gains": _gains(assessment),
+        "rounds": _rounds(assessment),
+        "clients": _clients(assessment),
+        "tuning": _tuning(assessment),
+    }
+
+
+def _algorithms(summary: Mapping[str, Any]) -> pd.DataFrame:
+    rows = []
+    for label, entry in {**summary["algorithms"], **summary["references"]}.items():
+        low, high = entry["interval"] or (None, None)
+        row = {
+            "algorithm": label,
+            **{key: entry[key] for key in ("role", "status", "score", "gain")},
+        }
+        row |= {"gain_low": low, "gain_high": high}
+        for key in (
+            "global_score",
+            "row_weighted_score",
+            "worst_tenth",
+            "helped",
+            "harmed",
+            "undetermined",
+            "validation",
+        ):
+            row[key] = entry[key]
+        row |= {f"unseen_{key}": entry["unseen"][key] for key in ("score", "global_score", "gain")}
+        row |= {key: entry[key] for key in ("rounds", "gradient_evaluations", "bytes_sent")}
+        rows.append(row | entry["metrics"] | {"settings": json.dumps(entry["settings"])})
+    table = pd.DataFrame(rows)
+    numbers = table.columns.difference(["algorithm", "role", "status", "settings"])
+    counts = dict.fromkeys(("rounds", "gradient_evaluations", "bytes_sent"), "Int64")
+    return table.astype(dict.fromkeys(numbers, float) | counts)
+
+
+def _gains(assessment: Assessment) -> pd.DataFrame:
+    """Each training client under each algorithm; "federation" is the choice behind the verdict."""
+    comparison, training = assessment.comparison, assessment.span("training")
+    contenders = {label: each.personal for label, each in assessment.everyone.items()}
+    del contenders["separate"]
+    parts = []
+    for label, repeats in {"federation": comparison.federated_test, **contenders}.items():
+        gain, shrunk = assessment.gain(repeats), assessment.client_gains(repeats)
+        if gain and shrunk:
+            columns = {
+                "algorithm": label,
+                "client": comparison.federation.clients,
+                "train_rows": comparison.federation.train.sizes,
+                "test_rows": repeats[0].sizes[training],
+                "score": assessment.scores(repeats).by_client[training],
+                "alone": assessment.scores(assessment.alone).by_client[training],
+                "raw_gain": gain.by_client,
+                "gain": shrunk.estimate,
+                "gain_low": shrunk.low,
+                "gain_high": shrunk.high,
+                "outcome": shrunk.outcome,
+            }
+            parts.append(pd.DataFrame(columns))
+    return _stack(parts)
+
+
+def _rounds(assessment: Assessment) -> pd.DataFrame:
+    parts = [
+        pd.DataFrame({"algorithm": label, "seed": run.trial.seed, **run.result.by_round})
+        for label, contender in assessment.everyone.items()
+        for run in contender.runs
+    ]
+    return _stack([part.astype(dict.fromkeys(_COUNTS, np.int64)) for part in parts])
+
+
+def _clients(assessment: Assessment) -> pd.DataFrame:
+    parts = []
+    for label, contender in assessment.everyone.items():
+        for run in contender.runs:
+            evaluations = len(run.result.by_round["round"])
+            who = {k: v * evaluations for k, v in _roster(run.trial.federation).items()}
+            columns = {"algorithm": label, "seed": run.trial.seed, "round": 0, **who}
+            parts.append(pd.DataFrame(columns | dict(run.result.by_client)))
+    return _stack(parts)
+
+
+def _roster(federation: Federation) -> dict[str, list[str]]:
+    unseen = federation.unseen.clients if federation.unseen else ()
+    groups = ["training"] * len(federation.clients) + ["unseen"] * len(unseen)
+    return {"client": [*federation.clients, *unseen], "group": groups}
+
+
+def _tuning(assessment: Assessment) -> pd.DataFrame:
+    rows = []
+    for label, contender in assessment.everyone.items():
+        for attempt in contender.tuned.attempts if contender.tuned else ():
+            result = attempt.result
+            checkpoint = result.checkpoints.get("personal")
+            row = {
+                "algorithm": label,
+                "seed": attempt.trial.seed,
+                "settings": json.dumps(attempt.resolved),
+                "status": "ok" if checkpoint else "diverged",
+                "round": checkpoint.round if checkpoint else result.diverged_round,
+                "personal_validation": attempt.validation("personal"),
+                "global_validation": attempt.validation("global"),
+                "chosen": bool(contender.runs) and attempt is contender.runs[0],
+                "seconds": result.seconds,
+            }
+            rows.append(row)
+    return pd.DataFrame(rows).astype({"personal_validation": float, "global_validation": float})
+
+
+def _stack(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame({"algorithm": []})

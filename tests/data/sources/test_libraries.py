@@ -1,0 +1,132 @@
+"""Hugging Face datasets and Flower Datasets: the real libraries, on local data."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+from data_cases import rows_of
+
+import fedgauge as fg
+from fedgauge.studyfile.sources import SOURCES
+
+# The libraries read these once, on import.
+os.environ.update(
+    HF_HUB_OFFLINE="1",
+    HF_DATASETS_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    FLWR_TELEMETRY_ENABLED="0",
+)
+datasets = pytest.importorskip("datasets")
+partitioners = pytest.importorskip("flwr_datasets.partitioner")
+pil = pytest.importorskip("PIL.Image")
+
+
+@pytest.fixture(autouse=True)
+def _private_cache(monkeypatch, tmp_path):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
+
+
+@pytest.fixture(scope="module")
+def dataset():
+    rows = np.arange(90)
+    columns = {
+        "row": rows,
+        "pair": np.stack([rows, -rows], axis=1) / 2,
+        "price": 1e9 + rows / 8,
+        "site": np.array(["north", "south"])[rows // 60],
+        "label": rows % 3,
+    }
+    names = datasets.ClassLabel(names=["dog", "cat", "bird", "never"])
+    return datasets.Dataset.from_dict(columns).cast_column("label", names)
+
+
+def test_columns_clients_and_class_names_carry_over(dataset):
+    federation = fg.data.hugging_face(
+        dataset.shuffle(0), inputs="pair", target="label", client="site"
+    )
+    assert federation.class_names == ("dog", "cat", "bird", "never")
+    x, y = rows_of(federation, "south")
+    assert sorted(2 * x[:, 0]) == list(range(60, 90))
+    np.testing.assert_array_equal(y, 2 * x[:, 0] % 3)
+
+
+def test_real_targets_keep_their_precision(dataset):
+    settings = {"inputs": ["row", "label"], "target": "price", "task": "regression"}
+    x, y = rows_of(fg.data.hugging_face(dataset, **settings))
+    np.testing.assert_array_equal(y - 1e9, x[:, 0] / 8)
+
+
+def test_images_are_scaled_and_unlabelled_rows_are_counted():
+    pictures = [pil.new("RGB", (6, 5), (255, 0, 51))] * 3 + [pil.new("L", (6, 5), 255)]
+    features = datasets.Features(
+        image=datasets.Image(), label=datasets.ClassLabel(names=["a", "b"])
+    )
+    rows = datasets.Dataset.from_dict({"image": pictures, "label": [0, -1, None, 1]}, features)
+    federation = fg.data.hugging_face(rows, inputs="image", target="label", clients=1)
+    x, y = rows_of(federation)
+    assert (x.shape, federation.origin.dropped) == ((2, 3, 5, 6), {"no label": 2})
+    np.testing.assert_allclose(x[np.argsort(y), :, 0, 0], [[1, 0, 0.2], [1, 1, 1]])
+
+
+def test_files_and_folders_give_the_same_federation(dataset, tmp_path):
+    settings = {"inputs": "pair", "target": "label"}
+    expected = fg.data.hugging_face(dataset, **settings).fingerprint
+    dataset.to_parquet(tmp_path / "files" / "train.parquet")
+    datasets.DatasetDict(train=dataset).save_to_disk(tmp_path / "saved")
+    for path in ("files/train.parquet", "files", "saved"):
+        keys = {"source": "hugging_face", "path": path, **settings}
+        section = SOURCES["hugging_face"].model_validate(keys, context={"folder": tmp_path})
+        assert section.load().fingerprint == expected
+    with pytest.raises(fg.FedgaugeError, match="unknown split 'test'"):
+        fg.data.hugging_face(tmp_path / "saved", split="test", **settings)
+    with pytest.raises(fg.FedgaugeError, match="absent does not exist"):
+        fg.data.hugging_face(tmp_path / "absent", **settings)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ("pairs", "did you mean 'pair'"),
+        ("site", "'site' is not numeric"),
+        (["row", "pair"], "must be the only input"),
+        (["row", "label"], "not the target"),
+    ],
+)
+def test_unusable_columns_are_named(dataset, inputs, message):
+    with pytest.raises(fg.FedgaugeError, match=message):
+        fg.data.hugging_face(dataset, inputs=inputs, target="label")
+
+
+def test_clients_are_exactly_flowers_partitions(dataset, tmp_path):
+    settings = {"num_partitions": 4, "partition_by": "label", "alpha": 1.0, "min_partition_size": 3}
+    partitioner = partitioners.DirichletPartitioner(**settings)
+    partitioner.dataset = dataset
+    federation = fg.data.flower(partitioner, inputs="row", target="label")
+    for number, client in enumerate(federation.clients):
+        expected = partitioner.load_partition(number)["row"]
+        assert sorted(rows_of(federation, client)[0][:, 0]) == sorted(expected)
+
+    dataset.save_to_disk(tmp_path / "saved")
+    keys = {"source": "flower", "path": tmp_path / "saved", "inputs": "row", "target": "label"}
+    section = SOURCES["flower"](partitioner="DirichletPartitioner", settings=settings, **keys)
+    assert section.load().fingerprint == federation.fingerprint
+    with pytest.raises(fg.FedgaugeError, match="do not fit IidPartitioner"):
+        SOURCES["flower"](partitioner="IidPartitioner", settings=settings, **keys).load()
+
+
+def test_flowers_natural_ids_and_unused_rows_are_kept_track_of(dataset):
+    natural = partitioners.NaturalIdPartitioner("site")
+    sharded = partitioners.ShardPartitioner(2, "label", num_shards_per_partition=2, shard_size=20)
+    with pytest.raises(fg.FedgaugeError, match=r"set partitioner\.dataset"):
+        fg.data.flower(natural, inputs="row", target="label")
+    natural.dataset = sharded.dataset = dataset
+    assert fg.data.flower(natural, inputs="row", target="label").clients == ("north", "south")
+    federation = fg.data.flower(sharded, inputs="row", target="label")
+    assert (federation.rows, federation.origin.dropped) == (80, {"in no client": 10})
+
+
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    with pytest.raises(fg.FedgaugeError, match=r"pip install 'fedgauge\[flower\]'"):
+        fg.data.hugging_face(None, inputs="x", target="y")

@@ -1,0 +1,68 @@
+import math
+from collections import Counter
+
+import pytest
+from execution import cases
+
+import fedgauge as fg
+from fedgauge.execution.plan import carry_out
+from fedgauge.execution.trial import Checkpoint, TrialResult
+from fedgauge.selection.search import Problem, Search
+from fedgauge.selection.tuning import Protocol, tune
+
+RATES = (0.01, 0.03, 0.1, 0.3)
+
+
+def halve(score, options=None, **protocol):
+    """Tunes FedProx in a world where `score(lr, mu, rounds)` is the validation score."""
+
+    def result(trial):
+        rounds = trial.settings["rounds"]
+        found = score(trial.settings["lr"], trial.algorithm.mu, rounds)
+        kept = {} if found is None else {"personal": Checkpoint(rounds, 0, 0, found, None)}
+        return TrialResult(None if kept else 1, "fused", 0.0, 0, kept, {}, {})
+
+    options = {"mu": (0.1, 0.001, 0.01, 1.0)} if options is None else options
+    search = Search("fedprox", fg.algorithms.FedProx(), {"rounds": 90}, RATES, options)
+    plan = tune(
+        search, Problem(None, None, 0), Protocol(**{"sign": 1, **protocol}, search="halving")
+    )
+    return carry_out(plan, lambda trials: [result(trial) for trial in trials])
+
+
+def closeness(lr, mu, rounds):
+    return -abs(math.log(lr / 0.03)) - abs(math.log(mu))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_it_finds_the_best_setting_for_a_third_of_the_rounds(sign):
+    tuned = halve(lambda *setting: sign * closeness(*setting), sign=sign)
+    assert tuned.ranked()[0].setting == {"lr": 0.03, "mu": 1.0}
+    assert Counter(each.trial.settings["rounds"] for each in tuned.attempts) == {
+        10: 24,
+        30: 8,
+        90: 3,
+    }
+
+
+def test_an_algorithm_without_settings_gets_as_many_trials():
+    assert len(halve(closeness, options={}).attempts) == len(halve(closeness).attempts)
+
+
+def test_a_short_run_is_never_chosen_however_well_it_scores():
+    tuned = halve(lambda lr, mu, rounds: closeness(lr, mu, rounds) - rounds)
+    assert {each.trial.settings["rounds"] for each in tuned.ranked()} == {90}
+
+
+def test_others_step_in_when_the_finalists_diverge_late():
+    tuned = halve(lambda lr, mu, rounds: None if lr > 0.1 and rounds == 90 else lr)
+    assert tuned.ranked()[0].setting["lr"] == 0.1
+    assert not halve(lambda *setting: None).ranked()
+
+
+def test_a_study_halves_with_a_switch_rule_and_matched_budgets(tmp_path):
+    overrides = ["tuning.search=halving", "tuning.trials=7", "training.rounds=9", "seeds=1"]
+    overrides += ['switch={rule = "at_round", round = 8}', "training.match=gradients"]
+    result = fg.run_study(cases.write_study(tmp_path), overrides=overrides, threads=1)
+    assert {entry["trials"] for entry in result.summary["algorithms"].values()} == {7 + 3 + 2}
+    assert result.summary["algorithms"]["fedavg"]["rounds"] == 8
