@@ -1,0 +1,1 @@
+"""The result folder and its formats."""
