@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 
 from fedgauge.data.tables.assignment import assign
+from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import Roles
-from fedgauge.data.tables.reading import read_table
 
 WRITERS = {
     "csv": lambda frame, path: frame.to_csv(path, index=False),

@@ -17,10 +17,10 @@ import pandas as pd
 from simulated import KINDS, world
 
 from fedgauge.data.split import Split, starts_of
-from fedgauge.data.tables.new_rows import transform
+from fedgauge.data.tables.encoding.new_rows import transform
+from fedgauge.data.tables.encoding.preprocessing import Preprocessing
+from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
-from fedgauge.data.tables.preprocessing import Preprocessing
-from fedgauge.data.tables.reading import read_table
 from fedgauge.execution.runner import Runner
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Predictions

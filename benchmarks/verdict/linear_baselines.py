@@ -16,8 +16,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
-from fedgauge.data.tables.reading import read_table
 from fedgauge.execution.runner import Runner
 from fedgauge.selection.automatic import plan_comparison
 from fedgauge.selection.designs import design_for_table

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from study_cases import table
 
+from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
-from fedgauge.data.tables.reading import read_table
 from fedgauge.selection.designs import design_for_table
 
 FRAME = table(5, 40).drop(index=range(1, 40)).reset_index(drop=True)

@@ -10,8 +10,8 @@ from torch import nn
 from fedgauge.algorithms import Algorithm
 from fedgauge.api.publishing import noting_warnings, workspace
 from fedgauge.data import Federation
+from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import TABLE_OPTIONS, roles_and_dialect
-from fedgauge.data.tables.reading import read_table
 from fedgauge.errors import FedgaugeError, check_choice, check_count, check_number
 from fedgauge.execution.runner import Watcher
 from fedgauge.results.result import Result
@@ -22,7 +22,7 @@ from fedgauge.selection.search import without_numpy
 from fedgauge.training.train import train
 
 if TYPE_CHECKING:
-    from fedgauge.data.tables.sources import Source
+    from fedgauge.data.tables.reading.sources import Source
 
 _NOT_SETTINGS = ("federation", "model", "algorithm", "on_round", "seed", "threads")
 _TRAINING_OPTIONS = [

@@ -8,16 +8,16 @@ import torch
 from torch import nn
 
 from fedgauge.data.federation import TargetScale
+from fedgauge.data.tables.encoding.new_rows import transform
+from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.findings import counted, listed
-from fedgauge.data.tables.new_rows import transform
 from fedgauge.data.tables.options import Dialect
-from fedgauge.data.tables.preprocessing import Preprocessing
 from fedgauge.engines.losses import as_logits
 from fedgauge.errors import FedgaugeError
 from fedgauge.results.model_files import SavedModels
 
 if TYPE_CHECKING:
-    from fedgauge.data.tables.sources import Source
+    from fedgauge.data.tables.reading.sources import Source
 
 
 def predict_table(

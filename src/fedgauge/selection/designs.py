@@ -12,8 +12,8 @@ from fedgauge.data.splitting.folds import dealt_folds, time_blocks, units_of
 from fedgauge.data.splitting.merging import merge_into_training
 from fedgauge.data.tables.assignment import TEST, TRAIN, UNUSED, VALIDATION, Assignment, assign
 from fedgauge.data.tables.client_table import Prepared, Table
-from fedgauge.data.tables.columns import Labelled
 from fedgauge.data.tables.findings import listed
+from fedgauge.data.tables.typing.columns import Labelled
 from fedgauge.data.transforms.rebuild import groups_of, map_splits
 from fedgauge.errors import FedgaugeError
 

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from fedgauge.data.tables import table
+from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import Dialect, Roles
-from fedgauge.data.tables.reading import read_table
 
 
 @pytest.fixture

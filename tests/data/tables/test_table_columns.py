@@ -156,7 +156,6 @@ def test_the_task(values, task, classes, frame, load):
         ({"target": "visit"}, "holds dates"),
         ({"time": "colour"}, "column 'colour', is not a date"),
         ({"split": "colour"}, "write train, validation or test"),
-        ({"split": "colour", "time": "visit"}, "leave out time"),
         ({"validation_share": 0.5, "test_share": 0.5}, "no rows for training"),
         ({"unseen_clients": 3}, "takes all 3 clients"),
         ({"unseen_clients": ["Berne"]}, "did you mean 'Bern'"),

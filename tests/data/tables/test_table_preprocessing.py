@@ -9,9 +9,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fedgauge import FedgaugeError
 from fedgauge.data.tables.assignment import TRAIN, assign
-from fedgauge.data.tables.new_rows import transform
+from fedgauge.data.tables.encoding.new_rows import transform
+from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.options import Dialect
-from fedgauge.data.tables.preprocessing import Preprocessing
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import numpy as np
 
 from fedgauge import _random
 from fedgauge.data.split import Array, Indices, starts_of
-from fedgauge.data.tables.columns import Labelled
 from fedgauge.data.tables.findings import counted, listed
 from fedgauge.data.tables.options import as_names
-from fedgauge.data.tables.text import name_key
+from fedgauge.data.tables.reading.text import name_key
+from fedgauge.data.tables.typing.columns import Labelled
 from fedgauge.errors import FedgaugeError, check_count, check_number, unknown
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ import numpy as np
 from fedgauge.data.federation import Federation, Origin
 from fedgauge.data.split import Array, Indices, Split, starts_of
 from fedgauge.data.tables.assignment import TEST, TRAIN, UNUSED, VALIDATION, Assignment
-from fedgauge.data.tables.columns import Column, Labelled, Measured
+from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.options import Dialect
-from fedgauge.data.tables.preprocessing import Preprocessing
+from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
 from fedgauge.errors import FedgaugeError
 
 _PARTS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}

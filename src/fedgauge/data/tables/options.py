@@ -29,8 +29,6 @@ class Roles:
     def __post_init__(self) -> None:
         if self.task is not None:
             check_choice("task", self.task, ("classification", "regression"))
-        if self.split is not None and (self.time is not None or self.group is not None):
-            raise FedgaugeError("split already gives each row its part; leave out time and group")
 
     @property
     def single(self) -> dict[str, str]:

@@ -9,8 +9,7 @@ from pydantic import Field, ValidationError
 from fedgauge.data.federation import TargetScale, Task
 from fedgauge.data.split import Array, Indices
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.columns import Column, Labelled, Measured
-from fedgauge.data.tables.encoders import (
+from fedgauge.data.tables.encoding.encoders import (
     MOST_INDICATORS,
     Encoder,
     OneHot,
@@ -19,6 +18,7 @@ from fedgauge.data.tables.encoders import (
     standardized,
 )
 from fedgauge.data.tables.options import Dialect
+from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
 from fedgauge.errors import FedgaugeError
 
 

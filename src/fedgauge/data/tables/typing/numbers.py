@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgauge.data.split import Array
-from fedgauge.data.tables.ambiguity import Readings
-from fedgauge.data.tables.text import Cells, emptied, flags, matches
+from fedgauge.data.tables.reading.text import Cells, emptied, flags, matches
+from fedgauge.data.tables.typing.ambiguity import Readings
 
 _PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:[+-]?inf(inity)?)"
 _POINT_THOUSANDS = r"[+-]?[1-9]\d{0,2}\.\d{3}"

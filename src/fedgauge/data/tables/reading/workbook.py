@@ -11,14 +11,14 @@ from typing import Any
 
 from fedgauge.data.tables import limits
 from fedgauge.data.tables.findings import Findings, listed
-from fedgauge.data.tables.grid import Grid
-from fedgauge.data.tables.text import name_key, number_text
+from fedgauge.data.tables.reading.raw_rows import RawRows
+from fedgauge.data.tables.reading.text import name_key, number_text
 from fedgauge.errors import FedgaugeError, unknown
 
 
 def read_workbook(
     data: bytes, name: str, sheet: str | None, wanted: Set[str], findings: Findings
-) -> Grid:
+) -> RawRows:
     try:
         from openpyxl import load_workbook
     except ImportError:
@@ -34,7 +34,7 @@ def read_workbook(
                 chosen = _choose(book.worksheets, name, sheet, wanted)
                 if len(book.worksheets) > 1:
                     findings.notes.append(f"read sheet {chosen.title!r}")
-                return Grid.of(name, enumerate(_rows(chosen), start=1))
+                return RawRows.of(name, enumerate(_rows(chosen), start=1))
     except FedgaugeError:
         raise
     except Exception as error:  # A damaged workbook fails in zip, XML or openpyxl's own ways.

@@ -1,7 +1,7 @@
 """Says which client each row belongs to."""
 
-from fedgauge.data.tables.columns import Labelled
-from fedgauge.data.tables.parsing import Parser
+from fedgauge.data.tables.typing.columns import Labelled
+from fedgauge.data.tables.typing.parsing import Parser
 
 
 def read_clients(parser: Parser, column: str | None) -> Labelled:

@@ -6,16 +6,16 @@ import numpy as np
 
 from fedgauge.data.federation import Origin
 from fedgauge.data.split import Array, Indices
-from fedgauge.data.tables.clients import read_clients
-from fedgauge.data.tables.columns import Column, Measured
-from fedgauge.data.tables.encoders import OneHot, Scaler
+from fedgauge.data.tables.encoding.encoders import OneHot, Scaler
+from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.findings import Findings, counted, listed
-from fedgauge.data.tables.layout import Expected
 from fedgauge.data.tables.options import Dialect
-from fedgauge.data.tables.parsing import Parser
-from fedgauge.data.tables.preprocessing import Preprocessing
-from fedgauge.data.tables.sources import Source, read_sheet, source_name
-from fedgauge.data.tables.text import label_key, name_key
+from fedgauge.data.tables.reading.header import Expected
+from fedgauge.data.tables.reading.sources import Source, read_sheet, source_name
+from fedgauge.data.tables.reading.text import label_key, name_key
+from fedgauge.data.tables.typing.clients import read_clients
+from fedgauge.data.tables.typing.columns import Column, Measured
+from fedgauge.data.tables.typing.parsing import Parser
 from fedgauge.errors import FedgaugeError
 
 

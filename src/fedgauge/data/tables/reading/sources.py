@@ -12,15 +12,15 @@ from typing import TypeAlias
 import pandas as pd
 
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.decoding import find_encoding
-from fedgauge.data.tables.delimited import read_delimited
 from fedgauge.data.tables.findings import Findings, listed
-from fedgauge.data.tables.frames import read_frame, read_parquet
-from fedgauge.data.tables.layout import Expected, find_table
 from fedgauge.data.tables.options import Dialect
-from fedgauge.data.tables.sheet import File, Sheet, stack
-from fedgauge.data.tables.text import clean, natural_order
-from fedgauge.data.tables.workbook import read_workbook
+from fedgauge.data.tables.reading.decoding import find_encoding
+from fedgauge.data.tables.reading.delimited import read_delimited
+from fedgauge.data.tables.reading.frames import read_frame, read_parquet
+from fedgauge.data.tables.reading.header import Expected, find_table
+from fedgauge.data.tables.reading.sheet import File, Sheet, stack
+from fedgauge.data.tables.reading.text import clean, natural_order
+from fedgauge.data.tables.reading.workbook import read_workbook
 from fedgauge.errors import FedgaugeError
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
@@ -100,12 +100,12 @@ def _read_file(path: Path, expected: Expected, dialect: Dialect, findings: Findi
             f"{name} is an old or password-protected Excel file; save it as plain xlsx or CSV"
         )
     if data.startswith(b"PK\x03\x04"):
-        grid, separator = read_workbook(data, name, dialect.sheet, expected.keys, findings), None
+        raw, separator = read_workbook(data, name, dialect.sheet, expected.keys, findings), None
     else:
         encoding = find_encoding(data, name, dialect.encoding, findings)
-        grid, separator = read_delimited(data, encoding, name, expected.keys)
+        raw, separator = read_delimited(data, encoding, name, expected.keys)
     del data
-    return find_table(grid, File(name, separator, client=client), expected, findings)
+    return find_table(raw, File(name, separator, client=client), expected, findings)
 
 
 def _decompress(data: bytes, name: str) -> bytes:

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedgauge.data.split import Array, Indices
-from fedgauge.data.tables.columns import Column, Labelled, Measured
-from fedgauge.data.tables.text import label_key
+from fedgauge.data.tables.reading.text import label_key
+from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
 
 MOST_INDICATORS = 100
 # Fully standardized, a category of one row in a million would be an input of 1,000.

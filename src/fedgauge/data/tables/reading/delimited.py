@@ -9,8 +9,8 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.grid import Grid
-from fedgauge.data.tables.text import name_key
+from fedgauge.data.tables.reading.raw_rows import RawRows
+from fedgauge.data.tables.reading.text import name_key
 from fedgauge.errors import FedgaugeError
 
 # In order of preference: commas also occur inside numbers and words.
@@ -20,7 +20,7 @@ _SAMPLE_CHARACTERS = 2_000_000
 _END = "\ufffeend"
 
 
-def read_delimited(data: bytes, encoding: str, name: str, wanted: Set[str]) -> tuple[Grid, str]:
+def read_delimited(data: bytes, encoding: str, name: str, wanted: Set[str]) -> tuple[RawRows, str]:
     """The file's cells and its separator. `wanted` holds keys of names expected in the header."""
     lines = io.TextIOWrapper(io.BytesIO(data), encoding, newline=None)
     sample = _first_lines(lines)
@@ -32,7 +32,7 @@ def read_delimited(data: bytes, encoding: str, name: str, wanted: Set[str]) -> t
         separator = _find_separator(sample, name, wanted)
     width = _usual_width(_split(sample, separator))[0]
     limits.check_shape(name, data.count(b"\n"), width)
-    return Grid.of(name, _records(chain(sample, lines), separator, width, name)), separator
+    return RawRows.of(name, _records(chain(sample, lines), separator, width, name)), separator
 
 
 def _first_lines(lines: Iterable[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Finds the table in a grid: its header, and the titles, units and totals around the data."""
+"""Finds the table among raw rows: its header, and the titles, units and totals around the data."""
 
 import re
 from collections import Counter
@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from fedgauge.data.split import Array, Indices
 from fedgauge.data.tables import limits
 from fedgauge.data.tables.findings import Findings, counted
-from fedgauge.data.tables.grid import Grid
-from fedgauge.data.tables.sheet import File, Sheet, numbered_name
-from fedgauge.data.tables.text import MISSING_AMONG_NUMBERS, Cells, cleaned, flags, name_key
+from fedgauge.data.tables.reading.raw_rows import RawRows
+from fedgauge.data.tables.reading.sheet import File, Sheet, numbered_name
+from fedgauge.data.tables.reading.text import MISSING_AMONG_NUMBERS, Cells, cleaned, flags, name_key
 from fedgauge.errors import FedgaugeError
 
 _TOP_ROWS = 50
@@ -32,20 +32,20 @@ class Expected:
     """One of `names` that such a file may lack."""
 
 
-def find_table(grid: Grid, file: File, expected: Expected, findings: Findings) -> Sheet:
-    top = [grid.row(index) for index in range(min(len(grid), _TOP_ROWS))]
+def find_table(raw: RawRows, file: File, expected: Expected, findings: Findings) -> Sheet:
+    top = [raw.row(index) for index in range(min(len(raw), _TOP_ROWS))]
     start, has_header = _find_start(top, expected)
     if start:
         findings.notes.append(f"skipped {counted(start, 'row')} above the table")
-    rows = np.arange(start + has_header, len(grid))
-    rows = _without_footer(grid, rows, len(top[start]), findings)
+    rows = np.arange(start + has_header, len(raw))
+    rows = _without_footer(raw, rows, len(top[start]), findings)
     if has_header:
-        width = _width_below_header(grid, start, rows, file)
+        width = _width_below_header(raw, start, rows, file)
         names = top[start] + [""] * (width - len(top[start]))
     else:
         names = []
     if not has_header or (expected.names and not expected.keys <= set(map(name_key, names))):
-        width = len(names) or _width_without_header(grid, rows, expected)
+        width = len(names) or _width_without_header(raw, rows, expected)
         names = _supplied_names(width, file, expected)
         file = replace(file, headerless=True)
         if has_header:
@@ -56,9 +56,9 @@ def find_table(grid: Grid, file: File, expected: Expected, findings: Findings) -
     if has_header and len(rows) and _is_units_row(top[start + 1 :]):
         findings.drop("units below the header", 1)
         rows = rows[1:]
-    _check_widths(grid, rows, width, file)
-    columns = [cleaned(grid.column(position, rows)) for position in range(width)]
-    sheet = Sheet.of(file, names, columns, grid.lines[rows])
+    _check_widths(raw, rows, width, file)
+    columns = [cleaned(raw.column(position, rows)) for position in range(width)]
+    sheet = Sheet.of(file, names, columns, raw.lines[rows])
     if has_header:
         repeated = _repeats(top[start], columns)
         findings.drop("repeated header", int(repeated.sum()))
@@ -132,27 +132,27 @@ def _is_units_row(rows: list[list[str]]) -> bool:
     return bool(words) and not recurs
 
 
-def _without_footer(grid: Grid, rows: Indices, width: int, findings: Findings) -> Indices:
+def _without_footer(raw: RawRows, rows: Indices, width: int, findings: Findings) -> Indices:
     end = len(rows)
-    while end and width > 1 and grid.extents[rows[end - 1]] == 1:
-        remark = grid.row(rows[end - 1])[0]
-        if grid.lengths[rows[end - 1]] > 1 and " " not in remark:
+    while end and width > 1 and raw.extents[rows[end - 1]] == 1:
+        remark = raw.row(rows[end - 1])[0]
+        if raw.lengths[rows[end - 1]] > 1 and " " not in remark:
             break  # A row of data whose other cells are missing.
         end -= 1
     findings.drop("remark below the table", len(rows) - end)
     return rows[:end]
 
 
-def _width_below_header(grid: Grid, header: int, rows: Indices, file: File) -> int:
+def _width_below_header(raw: RawRows, header: int, rows: Indices, file: File) -> int:
     """Columns beyond the last name count only if the header has room and most rows fill them."""
-    usual = int(np.median(grid.extents[rows])) if len(rows) else 0
-    room = grid.lengths[header] if file.separator else usual
-    return int(max(grid.extents[header], min(usual, room)))
+    usual = int(np.median(raw.extents[rows])) if len(rows) else 0
+    room = raw.lengths[header] if file.separator else usual
+    return int(max(raw.extents[header], min(usual, room)))
 
 
-def _width_without_header(grid: Grid, rows: Indices, expected: Expected) -> int:
-    usual = int(np.bincount(grid.lengths[rows], minlength=1).argmax())
-    filled = int(grid.extents[rows].max(initial=0))
+def _width_without_header(raw: RawRows, rows: Indices, expected: Expected) -> int:
+    usual = int(np.bincount(raw.lengths[rows], minlength=1).argmax())
+    filled = int(raw.extents[rows].max(initial=0))
     return usual if usual == len(expected.names) else min(usual, filled)
 
 
@@ -168,13 +168,13 @@ def _supplied_names(width: int, file: File, expected: Expected) -> list[str]:
     return names
 
 
-def _check_widths(grid: Grid, rows: Indices, width: int, file: File) -> None:
-    long = grid.extents[rows] > width
-    short = (grid.lengths[rows] < width) & (file.separator is not None)
+def _check_widths(raw: RawRows, rows: Indices, width: int, file: File) -> None:
+    long = raw.extents[rows] > width
+    short = (raw.lengths[rows] < width) & (file.separator is not None)
     if not (long | short).any():
         return
     first = int((long | short).argmax())
-    cells = int((grid.extents if long[first] else grid.lengths)[rows[first]])
+    cells = int((raw.extents if long[first] else raw.lengths)[rows[first]])
     if short[first]:
         fix = "complete the row, or export the file again if it was cut off"
     elif file.separator is None:
@@ -182,7 +182,7 @@ def _check_widths(grid: Grid, rows: Indices, width: int, file: File) -> None:
     else:
         fix = f"put quotes around cells that contain {file.separator!r}, or name every column"
     raise FedgaugeError(
-        f"row {grid.lines[rows[first]]} of {file.name} has {counted(cells, 'cell')}, "
+        f"row {raw.lines[rows[first]]} of {file.name} has {counted(cells, 'cell')}, "
         f"but the table has {counted(width, 'column')}; {fix}"
     )
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from fedgauge.data.split import Indices, starts_of
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.text import TEXT, Cells, clean
+from fedgauge.data.tables.reading.text import TEXT, Cells, clean
 from fedgauge.errors import FedgaugeError
 
 # Python's strings take ten times the memory of Arrow's, so few exist at a time.
@@ -18,7 +18,7 @@ _ROWS_PER_BLOCK = 500
 
 
 @dataclass(frozen=True)
-class Grid:
+class RawRows:
     """Rows of any length, laid end to end, without those that are empty."""
 
     cells: Cells
@@ -30,7 +30,7 @@ class Grid:
     """The number that an editor or spreadsheet shows beside each row."""
 
     @classmethod
-    def of(cls, name: str, numbered_rows: Iterable[tuple[int, list[str]]]) -> "Grid":
+    def of(cls, name: str, numbered_rows: Iterable[tuple[int, list[str]]]) -> "RawRows":
         remaining = (numbered for numbered in numbered_rows if numbered[1])
         blocks, shapes, total = [], [], 0
         while block := list(islice(remaining, _ROWS_PER_BLOCK)):

@@ -5,19 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from fedgauge.data.split import Array
-from fedgauge.data.tables import limits, screening
+from fedgauge.data.tables import limits
 from fedgauge.data.tables.assignment import TEST, TRAIN, VALIDATION
 from fedgauge.data.tables.client_table import Table
-from fedgauge.data.tables.clients import read_clients
-from fedgauge.data.tables.columns import Column, Labelled, Measured
 from fedgauge.data.tables.findings import Findings, listed
-from fedgauge.data.tables.layout import Expected
 from fedgauge.data.tables.options import Dialect, Roles
-from fedgauge.data.tables.parsing import Parser
-from fedgauge.data.tables.sheet import Sheet
-from fedgauge.data.tables.sources import Source, is_folder, read_sheet, source_name
-from fedgauge.data.tables.target import check_target, read_target
-from fedgauge.data.tables.text import name_key, natural_order
+from fedgauge.data.tables.reading.header import Expected
+from fedgauge.data.tables.reading.sheet import Sheet
+from fedgauge.data.tables.reading.sources import Source, is_folder, read_sheet, source_name
+from fedgauge.data.tables.reading.text import name_key, natural_order
+from fedgauge.data.tables.typing import screening
+from fedgauge.data.tables.typing.clients import read_clients
+from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
+from fedgauge.data.tables.typing.parsing import Parser
+from fedgauge.data.tables.typing.target import check_target, read_target
 from fedgauge.errors import FedgaugeError
 
 _PART_NAMES = {

@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgauge.data.split import Array
-from fedgauge.data.tables import text
-from fedgauge.data.tables.ambiguity import FIRST, SECOND, UNDECIDED, Readings, verdict
-from fedgauge.data.tables.columns import Column, Kind, Labelled, Measured
-from fedgauge.data.tables.dates import read_dates
 from fedgauge.data.tables.findings import Findings, counted, listed
-from fedgauge.data.tables.numbers import read_numbers
 from fedgauge.data.tables.options import Dialect
-from fedgauge.data.tables.sheet import Sheet
-from fedgauge.data.tables.text import Cells
+from fedgauge.data.tables.reading import text
+from fedgauge.data.tables.reading.sheet import Sheet
+from fedgauge.data.tables.reading.text import Cells
+from fedgauge.data.tables.typing.ambiguity import FIRST, SECOND, UNDECIDED, Readings, verdict
+from fedgauge.data.tables.typing.columns import Column, Kind, Labelled, Measured
+from fedgauge.data.tables.typing.dates import read_dates
+from fedgauge.data.tables.typing.numbers import read_numbers
 from fedgauge.errors import FedgaugeError
 
 _SAMPLE_ROWS = 1_000

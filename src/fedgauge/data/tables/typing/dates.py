@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgauge.data.split import Array
-from fedgauge.data.tables.ambiguity import Readings
-from fedgauge.data.tables.text import Cells, emptied, matches
+from fedgauge.data.tables.reading.text import Cells, emptied, matches
+from fedgauge.data.tables.typing.ambiguity import Readings
 
 # Days and times are read apart: a million time stamps hold few distinct days.
 _STAMP = (

@@ -8,9 +8,9 @@ import pandas as pd
 
 from fedgauge import _random
 from fedgauge.data.split import Array
-from fedgauge.data.tables.columns import Column, Labelled, Measured
 from fedgauge.data.tables.findings import counted
-from fedgauge.data.tables.sheet import Sheet
+from fedgauge.data.tables.reading.sheet import Sheet
+from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
 
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|idx|index|key|no\.?|nr\.?|#|unnamed(: 0|_1)"

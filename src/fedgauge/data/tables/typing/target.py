@@ -4,10 +4,10 @@ import numpy as np
 
 from fedgauge.data.federation import Task
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.columns import Column, Labelled, Measured
 from fedgauge.data.tables.findings import Findings, listed
-from fedgauge.data.tables.parsing import Parser
-from fedgauge.data.tables.text import number_text
+from fedgauge.data.tables.reading.text import number_text
+from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
+from fedgauge.data.tables.typing.parsing import Parser
 from fedgauge.errors import FedgaugeError
 
 _MOST_INFERRED_CLASSES = 10

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fedgauge.data.split import Array, Indices
 from fedgauge.data.tables import limits
 from fedgauge.data.tables.findings import Findings, listed, quoted
-from fedgauge.data.tables.text import TEXT, Cells, as_text, clean, name_key
+from fedgauge.data.tables.reading.text import TEXT, Cells, as_text, clean, name_key
 from fedgauge.errors import FedgaugeError, unknown
 
 

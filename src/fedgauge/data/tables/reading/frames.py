@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.sheet import File, Sheet
-from fedgauge.data.tables.text import TEXT, Cells, clean, cleaned
+from fedgauge.data.tables.reading.sheet import File, Sheet
+from fedgauge.data.tables.reading.text import TEXT, Cells, clean, cleaned
 from fedgauge.errors import FedgaugeError
 
 
