@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from itertools import product
 
 import pytest
 
@@ -15,6 +16,13 @@ FLAGS = (
     "--disable-component-update --disable-sync"
 )
 PHONE, DESKTOP = 360, 1200
+# Spacing stands in for a wide font, whichever fonts this machine has.
+FONTS = {
+    "own": "",
+    "serif": "font-family: serif",
+    "monospace": "font-family: monospace, monospace",
+    "wide": "letter-spacing: .12em",
+}
 # Frames, because the browser's own window cannot be as narrow as a phone.
 MEASURE = """
 <pre id="found"></pre>
@@ -43,14 +51,14 @@ pytestmark = pytest.mark.skipif(BROWSER is None, reason="chromium is not on PATH
 
 @pytest.fixture(scope="module")
 def views(small, regression, crowded, tmp_path_factory):
-    """What the browser measured, by result and width. One launch serves all, as it is slow."""
+    """What the browser measured, by result, width and font. One slow launch serves all."""
     folder = tmp_path_factory.mktemp("browser")
     results = {"small": small, "regression": regression, "crowded": crowded}
-    cases = [(name, width) for name in results for width in (PHONE, DESKTOP)]
-    frames = "".join(
-        f'<iframe width="{width}" srcdoc="{html.escape(results[name].page)}"></iframe>'
-        for name, width in cases
-    )
+    cases = list(product(results, (PHONE, DESKTOP), FONTS))
+    frames = ""
+    for name, width, font in cases:
+        page = results[name].page.replace("<main>", f'<main style="{FONTS[font]}">')
+        frames += f'<iframe width="{width}" srcdoc="{html.escape(page)}"></iframe>'
     page = folder / "frames.html"
     page.write_text(f'<!doctype html><meta charset="utf-8">{frames}{MEASURE}', encoding="utf-8")
     command = [BROWSER, *FLAGS.split(), f"--user-data-dir={folder / 'profile'}", "--dump-dom"]
@@ -66,8 +74,8 @@ def test_the_page_never_scrolls_sideways(views):
 
 
 def test_a_desktop_shows_every_column(views):
-    hidden = {view["hidden_columns"] for (_, width), view in views.items() if width == DESKTOP}
-    assert hidden == {0}
+    hidden = {case: view["hidden_columns"] for case, view in views.items() if DESKTOP in case}
+    assert {case: pixels for case, pixels in hidden.items() if pixels} == {}
 
 
 def test_figures_load_and_their_text_is_legible_on_a_phone(views):
@@ -83,4 +91,4 @@ def test_nothing_is_fetched_and_every_link_stays_on_the_page(views):
 
 def test_hostile_names_are_shown_and_do_nothing(views, hostile):
     assert not any(view["planted"] for view in views.values())
-    assert views["crowded", PHONE]["heading"].startswith(" ".join(hostile[:5]))
+    assert views["crowded", PHONE, "own"]["heading"].startswith(" ".join(hostile[:5]))
