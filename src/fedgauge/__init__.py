@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fedgauge.data import Federation
     from fedgauge.results.result import Result
     from fedgauge.scoring.metrics import Metric
-    from fedgauge.training.participation import Participation
+    from fedgauge.settings import Participation
     from fedgauge.training.run import Run
     from fedgauge.training.train import train
 
@@ -26,7 +26,7 @@ _HOMES = {
     "Federation": "data",
     "FineTune": "algorithms.core",
     "Metric": "scoring.metrics",
-    "Participation": "training.participation",
+    "Participation": "settings",
     "Result": "results.result",
     "compare": "api.comparing",
     "load": "api.studies",

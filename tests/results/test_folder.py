@@ -11,8 +11,8 @@ from execution import cases
 
 import fedgauge as fg
 from fedgauge.execution import store as store_module
-from fedgauge.results.folder import claim
 from fedgauge.execution.store import TrialStore
+from fedgauge.results.folder import claim
 
 
 def flip(content, at):

@@ -49,6 +49,10 @@ class Split(Mapping[str, tuple[Array, Array]]):
         order = np.concatenate([np.asarray(own, dtype=np.int64) for own in rows])
         return cls(tuple(clients), x[order], y[order], starts_of(sizes), sizes)
 
+    @property
+    def unit_count(self) -> int:
+        return len(self.y)
+
     def without_rows(self) -> "Split":
         none = np.zeros(len(self.clients), dtype=np.int64)
         return Split(self.clients, self.x[:0], self.y[:0], none, none)

@@ -13,11 +13,13 @@ from fedgauge.data import Federation
 from fedgauge.data.split import Array
 from fedgauge.execution.identity import digest
 from fedgauge.scoring.predictions import MODELS, Model, Predictions
+from fedgauge.settings import Settings
+from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.switch.rule import Rule
 from fedgauge.training.history import Record
+from fedgauge.training.loop import Runtime, train_on
 from fedgauge.training.run import Run
 from fedgauge.training.switch_curve import switch_curve
-from fedgauge.training.train import train
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,10 @@ class Trial:
 
     def train(self, **options: Any) -> Run:
         settings = {**self.settings, **options}
-        return train(self.federation, self.model, self.algorithm, seed=self.seed, **settings)
+        how = ("threads", "on_round", "_checkpointer", "_wrap_engine")
+        runtime = Runtime(*(settings.pop(name, None) for name in how))
+        sites, own = SimulatedSites(self.federation), Settings(seed=self.seed, **settings)
+        return train_on(sites, self.model, self.algorithm, own, runtime)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from fedgauge.data.splitting.merging import merge_into_training
 from fedgauge.data.transforms.rebuild import all_clients
 from fedgauge.errors import FedgaugeError
 from fedgauge.models.network import WithReadout
-from fedgauge.selection.comparison import Comparison, Pick
 from fedgauge.results.model_files import SavedModels, describe_architecture
+from fedgauge.selection.comparison import Comparison, Pick
 from fedgauge.selection.procedure import needs_validation_rows, refit
 from fedgauge.training.run import Run
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fedgauge.errors import FedgaugeError
 from fedgauge._files import FORMAT, check_format, write_atomically, writing
+from fedgauge.errors import FedgaugeError
 from fedgauge.execution.store import TrialStore
 
 FINDINGS = "findings"

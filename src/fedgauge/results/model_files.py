@@ -14,11 +14,10 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from fedgauge import models
+from fedgauge._files import FORMAT, read_json, write_atomically
 from fedgauge.algorithms.knn_per import KNNPer, _Memory
 from fedgauge.errors import FedgaugeError, unknown
 from fedgauge.models.network import WithReadout
-from fedgauge._files import read_json
-from fedgauge._files import FORMAT, write_atomically
 
 _FACTS = ("task", "class_names", "target_scale", "preprocessing", "clients", "personal", "global")
 

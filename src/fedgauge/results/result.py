@@ -13,14 +13,13 @@ import pandas as pd
 import tomli_w
 from torch import nn
 
-from fedgauge.verdict.tables import TABLES
+from fedgauge._files import read_json, write_atomically
 from fedgauge.data.tables.options import Dialect, dialect_of
 from fedgauge.errors import FedgaugeError, FedgaugeWarning, check_choice
 from fedgauge.report.comparison import render_fragment, write_report
-from fedgauge._files import read_json
 from fedgauge.results.model_files import SavedModels
 from fedgauge.results.prediction import predict_table
-from fedgauge._files import write_atomically
+from fedgauge.verdict.tables import TABLES
 
 
 @dataclass(frozen=True, repr=False, eq=False)

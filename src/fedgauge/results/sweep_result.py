@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from fedgauge.errors import FedgaugeError
-from fedgauge.results.result import Result
 from fedgauge.results.model_files import SavedModels
+from fedgauge.results.result import Result
 
 
 class SweepResult(Result):

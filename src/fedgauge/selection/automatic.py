@@ -27,7 +27,7 @@ from fedgauge.selection.shortlist import (
     default_settings,
 )
 from fedgauge.selection.tuning import Protocol
-from fedgauge.training.prepare import try_on_sample
+from fedgauge.sites.fit_checks import try_on_sample
 
 _MODEL_TRIALS = 4
 

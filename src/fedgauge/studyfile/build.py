@@ -18,10 +18,10 @@ from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.models.seeding import seeded
 from fedgauge.selection.search import Search, default_options, field_values
+from fedgauge.settings import Participation
 from fedgauge.studyfile.imports import import_object
 from fedgauge.studyfile.spec import Study, TrainingSection
 from fedgauge.switch import RULES
-from fedgauge.training.participation import Participation
 
 T = TypeVar("T")
 

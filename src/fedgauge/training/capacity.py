@@ -45,5 +45,5 @@ def check_state_fits(algorithm: Algorithm, store: ClientStore, clients: int) -> 
         f"{need}. Past {describe_bytes(store.budget)} it moves to a file in {folder}, which is "
         f"slower; {BUDGET_VARIABLE} sets that limit",
         FedgaugeWarning,
-        stacklevel=5,
+        stacklevel=6,
     )

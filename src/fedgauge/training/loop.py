@@ -2,28 +2,51 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
+import torch
+from torch import nn
+
+from fedgauge.algorithms.core import Algorithm
 from fedgauge.errors import FedgaugeWarning
+from fedgauge.settings import Settings
 from fedgauge.sites.evaluator import Evaluator
+from fedgauge.sites.sites import EngineAdapter, Sites
 from fedgauge.switch.at_round import AtRound
 from fedgauge.switch.outcome import outcome
-from fedgauge.switch.rule import Moment, Rule
+from fedgauge.switch.rule import Moment
 from fedgauge.training.checkpoint import Checkpointer
 from fedgauge.training.history import History, Record
+from fedgauge.training.participation import Sampler
 from fedgauge.training.rounds import Progress, Rounds
 from fedgauge.training.run import Run
+from fedgauge.training.schedules import resolve_schedule
 
 
-def run_rounds(
-    rounds: Rounds,
-    evaluator: Evaluator,
-    switch: Rule | None,
-    evaluate_every: int | None,
-    on_round: Callable[[int], object] | None,
-    checkpointer: Checkpointer | None = None,
+@dataclass(frozen=True)
+class Runtime:
+    """How a run is carried out. Unlike its `Settings`, none of this is part of the result."""
+
+    threads: int | None = None
+    on_round: Callable[[int], object] | None = None
+    checkpointer: Checkpointer | None = None
+    adapt_engine: EngineAdapter | None = None
+
+
+def train_on(
+    sites: Sites, model: nn.Module, algorithm: Algorithm, settings: Settings, runtime: Runtime
 ) -> Run:
-    setup = evaluator.setup
+    trainees = sites.enrol(model, algorithm, settings, runtime.threads, runtime.adapt_engine)
+    sampler = Sampler(trainees.setup.federation, settings.participation, settings.seed)
+    rounds = Rounds(trainees, sampler, resolve_schedule(settings.lr_schedule))
+    with trainees.setup.engine.running(), torch.no_grad():
+        return _run_rounds(rounds, trainees.evaluator, settings, runtime)
+
+
+def _run_rounds(rounds: Rounds, evaluator: Evaluator, settings: Settings, runtime: Runtime) -> Run:
+    setup, switch, evaluate_every = evaluator.setup, settings.switch, settings.evaluate_every
+    on_round, checkpointer = runtime.on_round, runtime.checkpointer
     progress, history = rounds.start(), History(setup.population, evaluator.scorer)
     rule = switch or AtRound(setup.rounds)
     watch, best = rule._watch(evaluator.situation()), progress
@@ -52,9 +75,9 @@ def run_rounds(
     tested = final.evaluation.predictions.get(("personal", "test"))
     if tested is not None and (lost := int(tested.diverged.sum())):
         message = f"personalizing diverged for {lost} of the unseen clients, which have no score"
-        warnings.warn(message, FedgaugeWarning, stacklevel=3)
+        warnings.warn(message, FedgaugeWarning, stacklevel=4)
     if choice.is_suspect:
-        warnings.warn(choice.reason, FedgaugeWarning, stacklevel=3)
+        warnings.warn(choice.reason, FedgaugeWarning, stacklevel=4)
     threshold = final.evaluation.score("global", "validation")
     decided = outcome(rule, watch, choice, moment, threshold) if switch else None
     return Run(evaluator, progress, history, final, chosen, decided)

@@ -1,6 +1,6 @@
 """Who trains in each round, and how much. All of it is simulated; nothing sleeps."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,32 +8,7 @@ import numpy as np
 from fedgauge import _random
 from fedgauge.data import Federation
 from fedgauge.data.split import Array, Indices
-from fedgauge.errors import check_number
-
-
-@dataclass(frozen=True)
-class Participation:
-    share: float = 1.0
-    """The part of the clients sampled in each round; at least one is."""
-    availability: float | Mapping[str, float] = 1.0
-    """Each client's chance to be online in a round, by name (1 if left out). A single number is
-    the lowest chance, and the clients' chances are spread between it and 1."""
-    dropout: float = 0.0
-    """The chance that a sampled client receives the model but never reports."""
-    stragglers: float = 0.0
-    """The chance that a sampled client does only a uniformly random part of its steps."""
-
-    def __post_init__(self) -> None:
-        check_number("participation (a share of the clients)", self.share, above=0, at_most=1)
-        check_number("dropout", self.dropout, at_least=0, below=1)
-        check_number("stragglers", self.stragglers, at_least=0, at_most=1)
-        given = self.availability
-        for chance in given.values() if isinstance(given, Mapping) else [given]:
-            check_number("availability", chance, at_least=0, at_most=1)
-
-
-Roster = Callable[[int], Iterable[str]]
-"""Gives the names of the clients that train in a round, counted from 1."""
+from fedgauge.settings import Participation, Roster
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,17 @@
-"""One round of any algorithm: client steps in chunks, a reduction, a server step."""
+"""The server's half of a round: pick the clients, ask them for a step, and take its own."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from fedgauge.algorithms.core import Algorithm, Clients, Setup, Shared, Update
+from fedgauge.algorithms.core import Shared, Update
 from fedgauge.algorithms.core.messages import Cohort
-from fedgauge.algorithms.core.state import ClientStore, touched
+from fedgauge.algorithms.core.state import ClientStore
 from fedgauge.errors import FedgaugeError, check_number
+from fedgauge.settings import Schedule
+from fedgauge.sites.trainees import Trainees, all_finite
 from fedgauge.training.capacity import check_cohort_fits, check_state_fits
 from fedgauge.training.participation import Sampler, Turn
-from fedgauge.training.schedules import Schedule
 
 
 @dataclass
@@ -34,15 +31,14 @@ class Progress:
 
 
 class Rounds:
-    def __init__(
-        self, setup: Setup, algorithm: Algorithm, sampler: Sampler, schedule: Schedule
-    ) -> None:
+    def __init__(self, trainees: Trainees, sampler: Sampler, schedule: Schedule) -> None:
+        setup, algorithm = trainees.setup, trainees.algorithm
         if setup.work.optimizer.name == "adam" and not algorithm.allows_adam:
             raise FedgaugeError(
                 f"{algorithm.name} cannot use Adam: its update rule holds only for SGD steps, "
                 "so use optimizer='sgd', with momentum if you like"
             )
-        self._setup, self._algorithm = setup, algorithm
+        self._trainees, self._setup, self._algorithm = trainees, setup, algorithm
         self._sampler, self._schedule = sampler, schedule
         weights = setup.sizes if algorithm.weighting == "rows" else setup.sizes > 0
         self._weights = weights / weights.sum()
@@ -66,24 +62,16 @@ class Rounds:
         progress.bytes_sent += int(numbers) * self._setup.model.element_size()
         if len(turn.clients):
             cohort = self._cohort(progress.round, turn)
-            update = self._client_steps(progress, turn, cohort)
+            reply = self._trainees.step(progress.server, progress.store, cohort, turn.effort)
+            progress.gradient_evaluations += reply.gradient_evaluations
             # Server steps may cluster or solve, which fails on NaN instead of passing it on.
-            progress.diverged |= not _all_finite(update.tensors)
+            progress.diverged |= not reply.is_finite
             if not progress.diverged:
-                progress.server = self._server_step(progress.server, update)
-                progress.diverged = not _all_finite(progress.server.tensors)
+                progress.server = self._server_step(progress.server, reply.update)
+                progress.diverged = not all_finite(progress.server.tensors)
             if self._algorithm._unseen_train_too:
-                self._train_unseen(progress, cohort.lr)
+                self._trainees.step_unseen(progress.server, progress.store, cohort)
         progress.round += 1
-
-    def _train_unseen(self, progress: Progress, lr: float) -> None:
-        """Nothing of theirs is sent or counted, and their divergence costs only their scores."""
-        setup = self._setup
-        unseen = setup.clients + np.flatnonzero(setup.population.train.sizes[setup.clients :])
-        for places in _chunks(len(unseen), setup.engine.chunk_size):
-            clients = Clients(setup, progress.store, unseen[places], round=progress.round, lr=lr)
-            self._algorithm.client_step(progress.server, clients)
-            _store_state(progress.store, clients)
 
     def _turn(self, round_: int) -> Turn:
         match self._algorithm.takes_part:
@@ -108,36 +96,6 @@ class Rounds:
             share=share,
         )
 
-    def _client_steps(self, progress: Progress, turn: Turn, cohort: Cohort) -> Update:
-        stacks = self._algorithm.needs_every_row
-        pieces: dict[str, list[Tensor]] = {}
-        size = len(turn.clients) if self._algorithm.in_lockstep else self._setup.engine.chunk_size
-        for places in _chunks(len(turn.clients), size):
-            indices = turn.clients[places]
-            clients = Clients(
-                self._setup,
-                progress.store,
-                indices,
-                round=progress.round,
-                lr=cohort.lr,
-                effort=None if turn.effort is None else turn.effort[indices],
-            )
-            sent = self._algorithm.client_step(progress.server, clients)
-            _check_update(sent, len(clients))
-            _keep(progress, clients)
-            for name, values in sent.tensors.items():
-                so_far = pieces.setdefault(name, [])
-                if stacks:
-                    so_far.append(values)
-                else:
-                    total = _weighted_sum(cohort.weights[places], values)
-                    so_far[:] = [total.add_(so_far[0]) if so_far else total]
-        update = Update(
-            **{name: torch.cat(v) if len(v) > 1 else v[0] for name, v in pieces.items()}
-        )
-        update.cohort = cohort
-        return update
-
     def _server_step(self, server: Shared, update: Update) -> Shared:
         new, layout = self._algorithm.server_step(server, update), self._setup.layout
         if not isinstance(new, Shared):
@@ -150,42 +108,3 @@ class Rounds:
             change = update.cohort.weights @ change
         buffers = server.model[layout.buffers] + change
         return new.replace(model=torch.cat([new.model[layout.parameters], buffers]))
-
-
-def _chunks(count: int, largest: int) -> Iterator[slice]:
-    pieces = -(-count // largest)
-    return (slice(count * at // pieces, count * (at + 1) // pieces) for at in range(pieces))
-
-
-def _weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
-    if values.ndim == 2 and values.dtype == weights.dtype:
-        return weights @ values
-    return torch.tensordot(weights, values.to(weights.dtype), dims=1)  # type: ignore[no-any-return]
-
-
-def _keep(progress: Progress, clients: Clients) -> None:
-    _store_state(progress.store, clients)
-    progress.gradient_evaluations += clients.gradient_evaluations
-    progress.diverged |= not _all_finite(touched(clients.state))
-
-
-def _store_state(store: ClientStore, clients: Clients) -> None:
-    for name, values in touched(clients.state).items():
-        store.write(name, clients.indices, values)
-    store.rounds_trained[clients.indices] += 1
-
-
-def _check_update(update: Update, clients: int) -> None:
-    if not isinstance(update, Update):
-        raise FedgaugeError(f"client_step must return an Update, not {type(update).__name__}")
-    for name, values in update.tensors.items():
-        if values.shape[:1] != (clients,):
-            raise FedgaugeError(
-                f"Update's {name!r} needs a row for each of {clients} clients, "
-                f"but has shape {tuple(values.shape)}"
-            )
-
-
-def _all_finite(tensors: dict[str, Tensor]) -> bool:
-    """A sum is finite only if all its terms are, and is much cheaper than testing each."""
-    return all(math.isfinite(values.sum()) for values in tensors.values())

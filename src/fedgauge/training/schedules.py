@@ -1,13 +1,10 @@
 """Learning-rate schedules. The rate is constant within a round."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from fedgauge.errors import check_choice
-
-Schedule = Callable[[int, int], float]
-"""From (rounds done, rounds in all) to the factor on the learning rate."""
+from fedgauge.settings import Schedule
 
 SCHEDULES: dict[str, Schedule] = {
     "constant": lambda done, rounds: 1.0,

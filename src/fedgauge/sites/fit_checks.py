@@ -1,28 +1,20 @@
 """Checks that a model, a loss and a metric fit the data, before any training."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedgauge.data import Federation
-from fedgauge.data.split import Array
 from fedgauge.engines.batches import Examples
 from fedgauge.engines.population import as_tensor, examples_for
 from fedgauge.errors import FedgaugeError
 from fedgauge.models.network import Network
-
-ClassWeights = str | Sequence[float] | Array | Tensor | None
+from fedgauge.settings import ClassWeights
 
 
 def try_on_sample(
     federation: Federation, model: nn.Module, device: torch.device
 ) -> tuple[Network, Examples]:
-    if not isinstance(federation, Federation):
-        raise FedgaugeError(
-            f"expected a Federation, not {type(federation).__name__}; see Federation.from_arrays"
-        )
     train = federation.train
     if not train.sizes.any():
         raise FedgaugeError("no client has training rows")

@@ -1,0 +1,107 @@
+"""`Settings`: the one description of a training run.
+
+The arguments of `train`, the options of `compare`, the `[training]` keys of a study file and the
+hash that names a trial all come from its fields.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+
+import torch
+
+from fedgauge.algorithms.core import FineTune
+from fedgauge.algorithms.core.setup import LocalWork
+from fedgauge.data.split import Array
+from fedgauge.engines.losses import LossFunction
+from fedgauge.engines.optimizer import Optimizer
+from fedgauge.errors import FedgaugeError, check_count, check_number
+from fedgauge.scoring.metrics import MetricChoice
+from fedgauge.switch.rule import Rule
+
+ClassWeights = str | Sequence[float] | Array | torch.Tensor | None
+Schedule = Callable[[int, int], float]
+"""From (rounds done, rounds in all) to the factor on the learning rate."""
+
+
+@dataclass(frozen=True)
+class Participation:
+    share: float = 1.0
+    """The part of the clients sampled in each round; at least one is."""
+    availability: float | Mapping[str, float] = 1.0
+    """Each client's chance to be online in a round, by name (1 if left out). A single number is
+    the lowest chance, and the clients' chances are spread between it and 1."""
+    dropout: float = 0.0
+    """The chance that a sampled client receives the model but never reports."""
+    stragglers: float = 0.0
+    """The chance that a sampled client does only a uniformly random part of its steps."""
+
+    def __post_init__(self) -> None:
+        check_number("participation (a share of the clients)", self.share, above=0, at_most=1)
+        check_number("dropout", self.dropout, at_least=0, below=1)
+        check_number("stragglers", self.stragglers, at_least=0, at_most=1)
+        given = self.availability
+        for chance in given.values() if isinstance(given, Mapping) else [given]:
+            check_number("availability", chance, at_least=0, at_most=1)
+
+
+Roster = Callable[[int], Iterable[str]]
+"""Gives the names of the clients that train in a round, counted from 1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`fedgauge.train` says what each field means. Bad values are refused here."""
+
+    rounds: int = 400
+    lr: float = 0.05
+    local_epochs: int = 2
+    local_steps: int | None = None
+    batch_size: int | None = 16
+    optimizer: str = "sgd"
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    clip: float | None = None
+    lr_schedule: str | Schedule = "constant"
+    loss: str | LossFunction | None = None
+    class_weights: ClassWeights = None
+    participation: float | Participation | Roster = 1.0
+    evaluate_every: int | None = None
+    engine: str = "auto"
+    device: str | torch.device = "auto"
+    personalization: FineTune | None = None
+    switch: Rule | None = None
+    metric: MetricChoice = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_count("rounds", self.rounds, at_least=0)
+        check_count("seed", self.seed, at_least=0)
+        if self.evaluate_every is not None:
+            check_count("evaluate_every", self.evaluate_every)
+        if not isinstance(self.personalization, FineTune | None):
+            raise FedgaugeError(
+                f"personalization must be a fg.FineTune, not {self.personalization!r}"
+            )
+        self.local_work(all_rows=1)
+
+    def local_work(self, all_rows: int) -> LocalWork:
+        """What a client does in a round. Without a batch size, a batch may hold `all_rows`."""
+        size = all_rows if self.batch_size is None else self.batch_size
+        optimizer = Optimizer(self.optimizer, self.momentum, self.weight_decay, self.clip)
+        return LocalWork(self.lr, self.local_epochs, self.local_steps, size, optimizer)
+
+    @property
+    def share_sampled(self) -> float:
+        """The part of the clients that a round may have."""
+        given = self.participation
+        if isinstance(given, Participation):
+            return given.share
+        return 1.0 if callable(given) else Participation(given).share
+
+    @property
+    def clients_choose_length(self) -> bool:
+        """Whether each client picks how long to fine-tune, on its validation rows."""
+        return self.personalization is not None and self.personalization.per_client
+
+
+SETTING_NAMES = tuple(field.name for field in fields(Settings))

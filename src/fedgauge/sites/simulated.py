@@ -1,0 +1,102 @@
+"""Sites whose rows all lie in this process, and which so can train as one batch."""
+
+import numpy as np
+from torch import nn
+
+from fedgauge.algorithms.core import Algorithm, Setup
+from fedgauge.data import Federation
+from fedgauge.data.transforms.rebuild import groups_of
+from fedgauge.engines.choose import choose_device, choose_engine
+from fedgauge.engines.losses import resolve_loss
+from fedgauge.engines.population import population_of
+from fedgauge.engines.threads import default_threads
+from fedgauge.errors import FedgaugeError
+from fedgauge.scoring.metrics import resolve_metric
+from fedgauge.scoring.predictions import Predictions
+from fedgauge.settings import Settings
+from fedgauge.sites.evaluator import Evaluator
+from fedgauge.sites.fit_checks import check_outputs, resolve_class_weights, try_on_sample
+from fedgauge.sites.questions import Answer, Answers, Question, Site
+from fedgauge.sites.sites import EngineAdapter, Overview, Predictor, Sites
+from fedgauge.sites.trainees import Trainees
+from fedgauge.switch.checks import check_rule
+
+
+class SimulatedSites(Sites):
+    def __init__(self, federation: Federation) -> None:
+        if not isinstance(federation, Federation):
+            raise FedgaugeError(
+                f"expected a Federation, not {type(federation).__name__}; "
+                "see Federation.from_arrays"
+            )
+        self._federation = federation
+        self.about = Overview(
+            clients=federation.clients,
+            unseen=federation.unseen.clients if federation.unseen else (),
+            task=federation.task,
+            input_shape=federation.input_shape,
+            outputs=federation.outputs,
+            training_rows=federation.train.sizes,
+            validation_units=federation.validation.unit_count,
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        return self._federation.fingerprint
+
+    def gathered(self) -> Federation:
+        return self._federation
+
+    def ask(self, question: Question[Answer], *, unseen_too: bool = False) -> Answers[Answer]:
+        groups = groups_of(self._federation) if unseen_too else [self._federation]
+        sites = (Site(name, *rows) for group in groups for name, rows in group.train.items())
+        return Answers({site.name: question.answer(site) for site in sites})
+
+    def predict(self, predictor: Predictor, part: str) -> Predictions | None:
+        federation = self._federation
+        held = [each for group in groups_of(federation) for each in group.parts[part].items()]
+        if not (pieces := [predictor(x, name) for name, (x, _) in held if len(x)]):
+            return None
+        outputs = np.concatenate(pieces)
+        targets = np.concatenate([y for _, (_, y) in held if len(y)])
+        if federation.task == "regression":
+            outputs, targets = map(federation.target_scale.restore, (outputs, targets))
+        return Predictions(outputs, targets, np.array([len(y) for _, (_, y) in held]))
+
+    def enrol(
+        self,
+        model: nn.Module,
+        algorithm: Algorithm,
+        settings: Settings,
+        threads: int | None = None,
+        adapt_engine: EngineAdapter | None = None,
+    ) -> Trainees:
+        federation = self._federation
+        if settings.clients_choose_length and not federation.validation.sizes.any():
+            raise FedgaugeError(
+                "FineTune(per_client=True) reads validation rows, but the training clients have "
+                "none; give them some or leave per_client out"
+            )
+        if settings.switch is not None:
+            check_rule(settings.switch, federation, algorithm)
+        device = choose_device(settings.device, settings.engine)
+        network, sample = try_on_sample(federation, model, device)
+        outputs, task = network.traits.outputs, federation.task
+        if not callable(settings.loss) or isinstance(settings.metric, str | None):
+            check_outputs(federation, outputs, sample.y)
+        weights = resolve_class_weights(settings.class_weights, federation, network)
+        objective = resolve_loss(settings.loss, task, outputs, sample.y, weights)
+        scorer = resolve_metric(settings.metric, task, outputs, sample.y)
+        threads = threads or default_threads()
+        engine = choose_engine(settings.engine, network, objective, sample, threads)
+        setup = Setup(
+            federation=federation,
+            population=population_of(federation, network),
+            work=settings.local_work(all_rows=len(federation.train.y)),
+            engine=adapt_engine(engine) if adapt_engine else engine,
+            rounds=settings.rounds,
+            participation=settings.share_sampled,
+            seed=settings.seed,
+        )
+        evaluator = Evaluator(setup, algorithm, scorer, settings.personalization)
+        return Trainees(setup, algorithm, evaluator)

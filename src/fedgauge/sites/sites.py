@@ -1,0 +1,71 @@
+"""`Sites`: the only way in which a learner reaches rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import nn
+
+from fedgauge.algorithms.core import Algorithm
+from fedgauge.data.federation import Federation, Task
+from fedgauge.data.split import Array, Indices
+from fedgauge.engines.engine import Engine
+from fedgauge.scoring.predictions import Predictions
+from fedgauge.settings import Settings
+from fedgauge.sites.questions import Answer, Answers, Question
+from fedgauge.sites.trainees import Trainees
+
+Predictor = Callable[[Array, str], Array]
+"""From a client's inputs and its name to the outputs."""
+EngineAdapter = Callable[[Engine], Engine]
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What is known of the data without asking."""
+
+    clients: tuple[str, ...]
+    unseen: tuple[str, ...]
+    """Clients that join after training."""
+    task: Task
+    input_shape: tuple[int, ...]
+    outputs: int
+    """One for each class, or for each regression target."""
+    training_rows: Indices
+    """Of each of `clients`."""
+    validation_units: int
+    """Validation rows in all, counting those that depend on one another as one."""
+
+
+class Sites(ABC):
+    """Clients with their rows, cut one way into training, validation and test rows."""
+
+    about: Overview
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A hash that changes with anything about the rows that can change a result."""
+
+    @abstractmethod
+    def ask(self, question: Question[Answer], *, unseen_too: bool = False) -> Answers[Answer]:
+        """Each training client's answer. Unseen clients must never sway a shared model."""
+
+    @abstractmethod
+    def enrol(
+        self,
+        model: nn.Module,
+        algorithm: Algorithm,
+        settings: Settings,
+        threads: int | None = None,
+        adapt_engine: EngineAdapter | None = None,
+    ) -> Trainees:
+        """Make the clients ready for rounds of gradient steps, if the model fits their rows."""
+
+    @abstractmethod
+    def predict(self, predictor: Predictor, part: str) -> Predictions | None:
+        """For the "validation" or "test" rows of the training and then the unseen clients."""
+
+    @abstractmethod
+    def gathered(self) -> Federation:
+        """All rows in one place. Only a simulation can give that, for its pooled references."""

@@ -1,0 +1,109 @@
+"""The clients' half of a training run. The round loop reaches their rows only through it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedgauge.algorithms.core import Algorithm, Clients, Setup, Shared, Update
+from fedgauge.algorithms.core.messages import Cohort
+from fedgauge.algorithms.core.state import ClientStore, touched
+from fedgauge.data.split import Array
+from fedgauge.errors import FedgaugeError
+from fedgauge.sites.evaluator import Evaluator
+
+
+@dataclass(frozen=True)
+class Reply:
+    update: Update
+    """The cohort's weighted mean, or every client's own if the algorithm needs them all."""
+    gradient_evaluations: int
+    is_finite: bool
+
+
+@dataclass(frozen=True)
+class Trainees:
+    setup: Setup
+    algorithm: Algorithm
+    evaluator: Evaluator
+
+    def step(
+        self, server: Shared, store: ClientStore, cohort: Cohort, effort: Array | None
+    ) -> Reply:
+        """The cohort's client steps, a chunk of clients at a time."""
+        algorithm, everyone = self.algorithm, cohort.indices.cpu().numpy()
+        pieces: dict[str, list[Tensor]] = {}
+        cost, is_finite = 0, True
+        size = len(everyone) if algorithm.in_lockstep else self.setup.engine.chunk_size
+        for places in _chunks(len(everyone), size):
+            indices = everyone[places]
+            clients = Clients(
+                self.setup,
+                store,
+                indices,
+                round=cohort.round,
+                lr=cohort.lr,
+                effort=None if effort is None else effort[indices],
+            )
+            sent = algorithm.client_step(server, clients)
+            _check_update(sent, len(clients))
+            _store_state(store, clients)
+            cost += clients.gradient_evaluations
+            is_finite &= all_finite(touched(clients.state))
+            for name, values in sent.tensors.items():
+                so_far = pieces.setdefault(name, [])
+                if algorithm.needs_every_row:
+                    so_far.append(values)
+                else:
+                    total = _weighted_sum(cohort.weights[places], values)
+                    so_far[:] = [total.add_(so_far[0]) if so_far else total]
+        update = Update(
+            **{name: torch.cat(v) if len(v) > 1 else v[0] for name, v in pieces.items()}
+        )
+        update.cohort = cohort
+        return Reply(update, cost, is_finite and all_finite(update.tensors))
+
+    def step_unseen(self, server: Shared, store: ClientStore, cohort: Cohort) -> None:
+        """Nothing of theirs is sent or counted, and their divergence costs only their scores."""
+        setup = self.setup
+        unseen = setup.clients + np.flatnonzero(setup.population.train.sizes[setup.clients :])
+        for places in _chunks(len(unseen), setup.engine.chunk_size):
+            clients = Clients(setup, store, unseen[places], round=cohort.round, lr=cohort.lr)
+            self.algorithm.client_step(server, clients)
+            _store_state(store, clients)
+
+
+def _chunks(count: int, largest: int) -> Iterator[slice]:
+    pieces = -(-count // largest)
+    return (slice(count * at // pieces, count * (at + 1) // pieces) for at in range(pieces))
+
+
+def _weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
+    if values.ndim == 2 and values.dtype == weights.dtype:
+        return weights @ values
+    return torch.tensordot(weights, values.to(weights.dtype), dims=1)  # type: ignore[no-any-return]
+
+
+def _store_state(store: ClientStore, clients: Clients) -> None:
+    for name, values in touched(clients.state).items():
+        store.write(name, clients.indices, values)
+    store.rounds_trained[clients.indices] += 1
+
+
+def _check_update(update: Update, clients: int) -> None:
+    if not isinstance(update, Update):
+        raise FedgaugeError(f"client_step must return an Update, not {type(update).__name__}")
+    for name, values in update.tensors.items():
+        if values.shape[:1] != (clients,):
+            raise FedgaugeError(
+                f"Update's {name!r} needs a row for each of {clients} clients, "
+                f"but has shape {tuple(values.shape)}"
+            )
+
+
+def all_finite(tensors: dict[str, Tensor]) -> bool:
+    """A sum is finite only if all its terms are, and is much cheaper than testing each."""
+    return all(math.isfinite(values.sum()) for values in tensors.values())
