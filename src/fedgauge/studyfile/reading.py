@@ -1,6 +1,5 @@
 """Reads study files, with `--set` overrides, and words their errors."""
 
-import codecs
 import json
 import tomllib
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import Any
 
 from fedgauge._explaining import explained
 from fedgauge._files import check_format
+from fedgauge._text import find_encoding
 from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeError
 from fedgauge.studyfile.spec import Study
@@ -76,12 +76,7 @@ def _parse(path: Path) -> dict[str, Any]:
         content = path.read_bytes()
     except OSError as error:
         raise FedgaugeError(f"cannot read the study file {path}: {error.strerror}") from error
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise FedgaugeError(f"{path}, line {line}: this is not UTF-8 text; save it so") from error
+    text = content.decode(find_encoding(content, path))
     try:
         if path.suffix.lower() != ".json":
             return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -14,7 +14,7 @@ NAN = np.nan
 @pytest.mark.parametrize(
     ("cells", "options", "expected"),
     [
-        (["1e-3", ".5", "+2", "−４"], {}, [0.001, 0.5, 2, -4]),
+        (["1e-3", ".5", "+2", "−４"], {"encoding": "utf-8"}, [0.001, 0.5, 2, -4]),
         (["1", "?", "NA", "", "#DIV/0!", "-", "inf", "2"], {}, [1, *[NAN] * 6, 2]),
         (["1.234", "0.5"], {}, [1.234, 0.5]),
         (["1.234", "0,5"], {}, [1234, 0.5]),
@@ -27,6 +27,14 @@ NAN = np.nan
         (["1.234", "7"], {"beside": ["0,5", "2"]}, [1234, 7]),
         (["12,5 kg", "3kg"], {}, [12.5, 3]),
         (["-$5", "$1,000.5"], {}, [-5, 1000.5]),
+        (["($1,200.50)", "$ (30.5)", "$7"], {}, [-1200.5, -30.5, 7]),
+        (["$950", "$1.2K", "$3m", "$2 bn"], {}, [950, 1200, 3e6, 2e9]),
+        (["1,5 M€", "20 €", "3k €"], {"encoding": "utf-8"}, [1.5e6, 20, 3000]),
+        (["1.5K", "2M", "950"], {}, [1500, 2e6, 950]),
+        (["1.5m", "2m"], {}, [1.5, 2]),
+        (["<0.5", *map(str, range(1, 90)), "90+"], {}, [0.5, *range(1, 91)]),
+        (["007.5", "012.0"], {}, [7.5, 12]),
+        (["1", ".a", ".Z", "._", "2"], {}, [1, NAN, NAN, NAN, 2]),
         (["1", "-999.0", "n.d.", "2"], {"missing": ("-999", "N.D.")}, [1, NAN, NAN, 2]),
     ],
 )
@@ -45,6 +53,8 @@ def test_numbers(cells, options, expected, column_of):
         ("13.02.99 1:30 pm", {}, (1999, 2, 13, 13, 30)),
         ("9-Feb-24", {}, (2024, 2, 9)),
         ("Friday, February 9th, 2024", {}, (2024, 2, 9)),
+        ("09FEB24:07:05:09", {}, (2024, 2, 9, 7, 5, 9)),
+        ("2024m2", {}, (2024, 2, 1)),
         ("Sept 2024", {}, (2024, 9, 1)),
         ("01/02/2024", {"day_first": True}, (2024, 2, 1)),
         ("01/02/2024", {"day_first": False}, (2024, 1, 2)),
@@ -83,6 +93,9 @@ def test_doubtful_cells_are_refused(cells, message, column_of):
         (["none", "-", "+", "NA"], {}, ("+", "-", "none")),
         (["aa", "Aa", "aa", "b"], {}, ("aa", "b")),
         (["aa", "Aa", "aa", "b"], {"match_case": True}, ("Aa", "aa", "b")),
+        (["0", "1", "2", ">2"], {}, ("0", "1", "2", ">2")),
+        (["2", "1", "3+"], {}, ("1", "2", "3+")),
+        (["10001", "00501", "94110"], {}, ("00501", "10001", "94110")),
         (["1.2.10", "1.2.9"], {}, ("1.2.9", "1.2.10")),
     ],
 )
@@ -134,7 +147,10 @@ def test_a_frames_types_are_kept(frame, read, save):
         (range(12), None, ()),
         (range(12), "classification", tuple(map(str, range(12)))),
         ([0, 1], "regression", ()),
-        (["1", "2", "3+"], "classification", ("1", "2", "3+")),
+        (["1", "2", "3+"], None, ("1", "2", "3+")),
+        (["1", "2", "other"], "classification", ("1", "2", "other")),
+        (["2.1", "2.10", "2.2"], "classification", ("2.1", "2.2", "2.10")),
+        (["1", "1.0", "2"], None, ("1", "2")),
     ],
 )
 def test_the_task(values, task, classes, frame, load):
@@ -142,6 +158,29 @@ def test_the_task(values, task, classes, frame, load):
     assert federation.class_names == classes
     assert federation.task == ("classification" if classes else "regression")
     assert federation.origin.notes[0].startswith(federation.task)
+
+
+@pytest.mark.parametrize(
+    ("others", "options", "is_class"),
+    [
+        (["EU", "SA"], {}, True),
+        (["yes", "no"], {}, False),
+        (["EMEA", "APAC"], {"keep": "outcome"}, True),
+    ],
+)
+def test_na_among_classes_is_reported(others, options, is_class, frame, load):
+    federation = load(frame.assign(outcome=np.repeat([*others, "NA"], 20)), **options)
+    assert ("NA" in federation.class_names, federation.rows) == (is_class, 60 if is_class else 40)
+    assert "'NA' in the target" in federation.origin.warnings[0]
+
+
+def test_rows_that_agree_by_chance_are_no_duplicates(load):
+    random = np.random.default_rng(3)
+    columns = {name: random.integers(3, size=400) for name in ("site", "outcome", "u", "v")}
+    assert load(pd.DataFrame(columns)).origin.warnings == ()
+    people = pd.DataFrame(columns).assign(weight=random.normal(size=400))[:30]
+    [warning] = load(pd.concat([people] * 20)).origin.warnings
+    assert warning.startswith("duplicates of an earlier row: 570 rows")
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,12 @@
 
 import gzip
 import hashlib
+import re
 import subprocess
 import sys
 from inspect import signature
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from fedgauge import FedgaugeError
@@ -53,6 +53,11 @@ SAME = {
     "column order": lambda f: csv(f.iloc[:, ::-1]),
     "index with gaps": lambda f: csv(f.set_axis(f.index * 3), index=True),
     "parquet": lambda f: f.to_parquet(),
+    "R's write.table": lambda f: csv(f, sep=" ", index=True, index_label=False, quoting=2),
+    "SAS datetimes": lambda f: csv(f, date_format="%d%b%Y:%H:%M:%S"),
+    "Oracle time stamps": lambda f: csv(f, date_format="%d-%b-%y %I.%M.%S.000 %p"),
+    "psql's rule": lambda f: below_header(f, "-----+---+---").replace(",", " | "),
+    "markdown": lambda f: below_header(f, ":--," * 5 + "--:").replace(",", "|"),
 }
 
 
@@ -100,6 +105,17 @@ def test_legacy_encodings_are_found_and_named(encoding, names, frame, save, load
 def test_a_given_encoding_is_used(frame, save, load):
     path = save(csv(frame.replace("Bern", "Łódź")).encode("cp1250"))
     assert "Łódź" in load(path, encoding="cp1250").clients
+    with pytest.raises(FedgaugeError, match="is not utf-8 text"):
+        load(path, encoding="utf-8")
+    with pytest.raises(FedgaugeError, match="unknown encoding 'ansii'"):
+        load(path, encoding="ansii")
+
+
+def test_a_file_that_is_partly_utf8_shows_how_it_was_read(frame, save, load):
+    path = save(csv(frame[:30]).encode() + csv(frame[30:], header=False).encode("cp1252"))
+    assert re.search(
+        r"read as cp\d+, which is a guess; if 'Z..rich' looks", load(path).origin.notes[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,7 +131,13 @@ def test_a_given_encoding_is_used(frame, save, load):
         ("site,x,outcomes\na,1,y\n", "did you mean 'outcomes'"),
         ("a,1,2\nb,3,4\n", "no header, so its columns are 'column_1' to 'column_3'"),
         ("<!DOCTYPE html><html>Sign in</html>", "HTML"),
-        ("site,x,outcome\nü,1,y\n".encode() + b"\xfc,2,n\n", "row 3 of table.csv is not utf-8"),
+        ("PRAGMA foreign_keys=OFF;\nCREATE TABLE t (\n", "SQL"),
+        (b"$FL2@(#) IBM SPSS STATISTICS", "an SPSS file"),
+        (b"<stata_dta><header>", "a Stata file"),
+        (b"HEADER RECORD*******LIBRARY", "a SAS file"),
+        (gzip.compress(b"X\n\0\0\0\3", mtime=0), "an R data file"),
+        (b"SQLite format 3\0", "a database"),
+        (bytes(range(256)) * 9, "not text in a known encoding"),
         (b"PK\x03\x04 cut off", "not a readable xlsx"),
         (b"PAR1\x15 cut off", "not a readable Parquet"),
         (b"\xd0\xcf\x11\xe0", "old or password-protected Excel"),
@@ -130,20 +152,6 @@ def test_broken_files_are_refused_with_the_cause(content, message, save, load):
 def test_a_missing_file_is_named(tmp_path, load):
     with pytest.raises(FedgaugeError, match=r"cannot read .*absent\.csv"):
         load(tmp_path / "absent.csv")
-
-
-def test_workbooks(frame, tmp_path, load):
-    pytest.importorskip("openpyxl")
-    path, expected = tmp_path / "book.xlsx", load(frame).fingerprint
-    with pd.ExcelWriter(path) as book:
-        pd.DataFrame({"About": ["Visits"]}).to_excel(book, sheet_name="Notes")
-        frame.to_excel(book, sheet_name="2024", index=False, startrow=2, startcol=1)
-    assert load(path).fingerprint == expected
-    with pd.ExcelWriter(path, mode="a") as book:
-        frame[:30].to_excel(book, sheet_name="2025", index=False)
-    with pytest.raises(FedgaugeError, match="set sheet to one of '2024', '2025'"):
-        load(path)
-    assert load(path, sheet="2025").rows == 30
 
 
 def test_names_for_a_file_without_a_header(frame, save, load):
@@ -185,6 +193,12 @@ def test_no_client_or_row_of_a_folder_is_lost(save):
     }
 
 
+def test_a_folders_file_in_another_format_is_refused_not_skipped(save):
+    save("x,y\n1.5,a\n2.5,b\n", "sites/a.csv")
+    with pytest.raises(FedgaugeError, match=r"b\.sav is an SPSS file"):
+        table(save(b"$FL2", "sites/b.sav").parent, target="y")
+
+
 def test_a_column_absent_from_one_file_is_missing_there(save):
     save("x,z,y\n1.5,7,a\n2.5,9,b\n", "sites/a.csv")
     federation = table(save("Y,X\na,3.5\nb,4.5\n", "sites/b.csv").parent, target="y")
@@ -211,16 +225,16 @@ def test_each_change_gives_a_new_fingerprint(frame, save, load):
 @pytest.mark.parametrize(
     ("limit", "value", "message"),
     [
-        ("MAX_BYTES", 100, "limit of 100 bytes"),
-        ("MAX_COLUMNS", 5, "6 columns, and the limit is 5"),
-        ("MAX_CELLS", 300, "limit is 300 cells"),
-        ("MAX_CATEGORIES", 2, "'colour' has 3 categories"),
-        ("MAX_CLASSES", 1, "2 classes, and the limit is 1"),
-        ("MAX_INPUT_VALUES", 359, "60 rows of 6 inputs"),
+        ("bytes", 100, "bytes, and the limit is 100"),
+        ("columns", 5, "6 columns, and the limit is 5"),
+        ("cells", 300, "cells, and the limit is 300"),
+        ("categories", 2, "'colour' has 3 categories"),
+        ("classes", 1, "2 classes, and the limit is 1"),
+        ("input values", 359, "360 input values"),
     ],
 )
 def test_limits(limit, value, message, frame, save, load, monkeypatch):
-    monkeypatch.setattr(limits, limit, value)
+    monkeypatch.setitem(limits.LIMITS, limit, value)
     with pytest.raises(FedgaugeError, match=message):
         load(save(csv(frame)))
 

@@ -89,6 +89,13 @@ def test_one_new_row_is_read_by_the_first_tables_conventions(frame, prepare, sav
     assert plain.clients == [None]
 
 
+def test_a_stored_unit_may_include_its_multiple(frame, prepare):
+    stored = prepare(frame).preprocessing.to_json()
+    stored["encoders"][0] |= {"unit": "$K", "mean": 2.0, "scale": 0.5}
+    rows = transform(Preprocessing.from_json(stored), frame[:2].assign(age=["$3K", "$500"]))
+    assert rows.x[:, 0].tolist() == [2, -3]
+
+
 def test_a_new_file_without_header_or_target(frame, prepare, save):
     path = save(frame.to_csv(index=False, header=False))
     prepared = prepare(path, client="column_1", target="column_6")

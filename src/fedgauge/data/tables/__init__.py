@@ -56,7 +56,7 @@ def table(
         unseen_clients: Those that join only after training: a count, a share below 1, or names.
         seed: Decides the split and the unseen clients.
         categorical: Columns to read as categories, although they look like numbers or dates.
-        keep: Columns to use, although they look like row ids or copies of the client column.
+        keep: Columns to use as they are, although they look like ids or seem to hold codes.
         names: Column names for files without a header; by default `column_1`, `column_2`, ...
         missing: More ways in which the table writes a missing value, such as "-999".
         decimal: "." or ",", for numbers such as 1,234 that the table leaves ambiguous.
@@ -68,24 +68,7 @@ def table(
     from fedgauge.data.tables.assignment import assign
     from fedgauge.data.tables.loading import read_table
 
-    roles, dialect = roles_and_dialect(
-        client=client,
-        target=target,
-        drop=drop,
-        task=task,
-        split=split,
-        time=time,
-        group=group,
-        categorical=categorical,
-        keep=keep,
-        names=names,
-        missing=missing,
-        decimal=decimal,
-        day_first=day_first,
-        encoding=encoding,
-        sheet=sheet,
-        match_case=match_case,
-    )
+    roles, dialect = roles_and_dialect(**locals())  # It picks its own options by name.
     rows = read_table(source, roles, dialect)
     assignment = assign(
         rows, validation=validation_share, test=test_share, unseen=unseen_clients, seed=seed

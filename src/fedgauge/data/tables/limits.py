@@ -2,29 +2,23 @@
 
 from fedgauge.errors import FedgaugeError
 
-MAX_BYTES = 2_000_000_000
-MAX_COLUMNS = 20_000
-MAX_CELLS = 200_000_000
-MAX_CATEGORIES = 100_000
-MAX_CLASSES = 1_000
-MAX_INPUT_VALUES = 1_000_000_000
+LIMITS = {
+    "bytes": 2_000_000_000,
+    "columns": 20_000,
+    "cells": 200_000_000,
+    "categories": 100_000,
+    "classes": 1_000,
+    "input values": 1_000_000_000,
+}
 
 
-def check_bytes(name: str, size: int) -> None:
-    if size > MAX_BYTES:
+def check(subject: str, count: int, what: str, fix: str = "use a sample of its rows") -> None:
+    if count > LIMITS[what]:
         raise FedgaugeError(
-            f"{name} holds more than the limit of {MAX_BYTES:,} bytes; use a sample of its rows"
+            f"{subject} has {count:,} {what}, and the limit is {LIMITS[what]:,}; {fix}"
         )
 
 
 def check_shape(name: str, rows: int, columns: int) -> None:
-    if columns > MAX_COLUMNS:
-        raise FedgaugeError(
-            f"{name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}; "
-            "select columns, or pass arrays to Federation.from_arrays"
-        )
-    if rows * columns > MAX_CELLS:
-        raise FedgaugeError(
-            f"{name} has {rows:,} rows of {columns:,} columns, and the limit is {MAX_CELLS:,} "
-            "cells; use a sample of its rows"
-        )
+    check(name, columns, "columns", "select columns, or pass arrays to Federation.from_arrays")
+    check(name, rows * columns, "cells")

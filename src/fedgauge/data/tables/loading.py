@@ -8,17 +8,17 @@ from fedgauge.data.split import Array
 from fedgauge.data.tables import limits
 from fedgauge.data.tables.assignment import TEST, TRAIN, VALIDATION
 from fedgauge.data.tables.client_table import Table
-from fedgauge.data.tables.findings import Findings, listed
+from fedgauge.data.tables.findings import Findings, counted, listed
 from fedgauge.data.tables.options import Dialect, Roles
 from fedgauge.data.tables.reading.header import Expected
 from fedgauge.data.tables.reading.sheet import Sheet
-from fedgauge.data.tables.reading.sources import Source, is_folder, read_sheet, source_name
+from fedgauge.data.tables.reading.sources import Source, read_sheet, source_name
 from fedgauge.data.tables.reading.text import name_key, natural_order
 from fedgauge.data.tables.typing import screening
-from fedgauge.data.tables.typing.clients import read_clients
 from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
 from fedgauge.data.tables.typing.parsing import Parser
 from fedgauge.data.tables.typing.target import check_target, read_target
+from fedgauge.data.tables.typing.wild_values import screened
 from fedgauge.errors import FedgaugeError
 
 _PART_NAMES = {
@@ -33,7 +33,7 @@ def read_table(source: Source, roles: Roles, dialect: Dialect | None = None) -> 
     asked = (*roles.single.values(), *roles.drop, *roles.categorical, *roles.keep)
     expected = Expected(frozenset(map(name_key, asked)), dialect.names)
     sheet = read_sheet(source, expected, dialect, findings)
-    if roles.client is None and not is_folder(source):
+    if roles.client is None and not sheet.is_folder:
         raise FedgaugeError(
             f"set client to the column that names each row's client: {listed(list(sheet.columns))}"
         )
@@ -41,12 +41,11 @@ def read_table(source: Source, roles: Roles, dialect: Dialect | None = None) -> 
     declared = sheet.declared_categorical.union(roles.categorical) - {roles.time}
     parser = Parser(replace(sheet, declared_categorical=declared), dialect, findings)
     rows_read = len(sheet)
-    clients, target = (
-        read_clients(parser, roles.client),
-        read_target(parser, roles.target, roles.task),
-    )
-    time = None if roles.time is None else _read_time(parser, roles.time)
-    group = None if roles.group is None else parser.labelled(roles.group, ids=True)
+    names = tuple(sheet.columns) if sheet.files[0].headerless else dialect.names
+    del sheet
+    clients, target = parser.ids(roles.client), read_target(parser, roles)
+    time = None if roles.time is None else _read_time(parser, roles.time, roles)
+    group = None if roles.group is None else parser.ids(roles.group)
     split = None if roles.split is None else _read_split(parser, roles.split)
     used = _complete_rows(
         {"client": clients, "target": target, "time": time, "group": group, "split": split},
@@ -57,14 +56,9 @@ def read_table(source: Source, roles: Roles, dialect: Dialect | None = None) -> 
     if lost := sorted(set(every_client) - set(clients.labels), key=natural_order):
         findings.warnings.append(f"left out clients without a usable row: {listed(lost)}")
     check_target(target, roles.task is None, findings)
-    names = tuple(sheet.columns) if sheet.files[0].headerless else dialect.names
-    del sheet
-    parser = Parser(parser.sheet.take(used), dialect, findings, seen=parser.seen)
+    parser = parser.of_rows(used)
     features = _read_features(parser, roles, clients, rows_read)
-    repeated = screening.repeated_rows([clients, target, *features])
-    if repeated.any():
-        findings.warnings.append(screening.duplicate_warning(parser.sheet, repeated))
-    findings.warnings += screening.leak_warnings(features, target, repeated)
+    _screen_rows(parser, clients, target, features)
     return Table(
         features=features,
         clients=clients,
@@ -72,7 +66,7 @@ def read_table(source: Source, roles: Roles, dialect: Dialect | None = None) -> 
         time=None if time is None else time.take(used),
         group=None if group is None else group.take(used),
         split=None if split is None else split.values[used].astype(np.int8),
-        dialect=parser.learnt(replace(dialect, names=names)),
+        dialect=replace(parser.learnt_dialect(), names=names),
         origin=findings.origin(source_name(source)),
     )
 
@@ -80,10 +74,8 @@ def read_table(source: Source, roles: Roles, dialect: Dialect | None = None) -> 
 def _as_spelt(roles: Roles, sheet: Sheet) -> Roles:
     single = {role: sheet.find(name, role) for role, name in roles.single.items()}
     for role, name in single.items():
-        if (first := next(other for other in single if single[other] == name)) != role and {
-            first,
-            role,
-        } != {"time", "group"}:
+        first = next(other for other in single if single[other] == name)
+        if first != role and {first, role} != {"time", "group"}:
             raise FedgaugeError(f"column {name!r} cannot be both the {first} and the {role}")
     drop, categorical, keep = (
         tuple(sheet.find(name, role) for name in getattr(roles, role))
@@ -94,8 +86,9 @@ def _as_spelt(roles: Roles, sheet: Sheet) -> Roles:
     return Roles(task=roles.task, drop=drop, categorical=categorical, keep=keep, **single)
 
 
-def _read_time(parser: Parser, name: str) -> Measured:
-    return parser.measured(name, "number" if parser.kind(name) == "number" else "date")
+def _read_time(parser: Parser, name: str, roles: Roles) -> Measured:
+    time = parser.measured(name, "number" if parser.written_kind(name) == "number" else "date")
+    return screened(parser, time, keep=name in roles.keep)
 
 
 def _read_split(parser: Parser, name: str) -> Labelled:
@@ -137,8 +130,7 @@ def _read_features(
         elif name not in roles.keep and (flaw := _flaw(column, clients, rows_read)):
             findings.warnings.append(f"left out column {name!r}, which {flaw}; to use it, set keep")
         else:
-            _check_feature(column, roles, findings)
-            features.append(column)
+            features.append(_checked(parser, column, roles))
     if constant:
         findings.notes.append(f"left out as empty or constant: {listed(constant)}")
     if not features:
@@ -171,19 +163,30 @@ def _flaw(column: Column, clients: Labelled, rows_read: int) -> str | None:
     return None
 
 
-def _check_feature(column: Column, roles: Roles, findings: Findings) -> None:
-    if isinstance(column, Labelled) and len(column.labels) > limits.MAX_CATEGORIES:
-        raise FedgaugeError(
-            f"column {column.name!r} has {len(column.labels):,} categories, and the limit is "
-            f"{limits.MAX_CATEGORIES:,}; merge them or drop the column"
-        )
-    if isinstance(column, Measured) and column.unit:
-        findings.notes.append(f"column {column.name!r} is in {column.unit}")
-    if (
-        screening.is_named_like_id(column.name)
-        and column.name not in roles.keep + roles.categorical
-    ):
+def _checked(parser: Parser, column: Column, roles: Roles) -> Column:
+    name, findings = column.name, parser.findings
+    if screening.is_named_like_id(name) and name not in roles.keep + roles.categorical:
         findings.warnings.append(
-            f"column {column.name!r} is named like an id, but repeats and was kept as a feature; "
+            f"column {name!r} is named like an id, but repeats and was kept as a feature; "
             "if it names a person or thing with several rows, set group to it"
         )
+    if isinstance(column, Labelled):
+        limits.check(f"column {name!r}", len(column.labels), "categories", "merge or drop them")
+        return column
+    if column.unit:
+        findings.notes.append(f"column {name!r} is in {column.unit}")
+    return screened(parser, column, keep=name in roles.keep)
+
+
+def _screen_rows(
+    parser: Parser, clients: Labelled, target: Column, features: tuple[Column, ...]
+) -> None:
+    columns = [column.values for column in (target, *features)]
+    repeated = screening.repeated_rows([clients.values, *columns])
+    if screening.are_copies(repeated, clients.values, columns):
+        parser.findings.warnings.append(
+            f"duplicates of an earlier row: {counted(int(repeated.sum()), 'row')}, first "
+            f"{parser.sheet.place(int(repeated.argmax()))}; copies on both sides of a split "
+            "flatter the scores, so unless they are separate cases remove them, or set group"
+        )
+    parser.findings.warnings += screening.leak_warnings(features, target, repeated)

@@ -6,16 +6,16 @@ import numpy as np
 
 from fedgauge.data.federation import Origin
 from fedgauge.data.split import Array, Indices
-from fedgauge.data.tables.encoding.encoders import OneHot, Scaler
-from fedgauge.data.tables.encoding.preprocessing import Preprocessing
-from fedgauge.data.tables.findings import Findings, counted, listed
+from fedgauge.data.tables.encoding.preprocessing import OneHot, Preprocessing, Scaler
+from fedgauge.data.tables.findings import Findings, listed
 from fedgauge.data.tables.options import Dialect
 from fedgauge.data.tables.reading.header import Expected
 from fedgauge.data.tables.reading.sources import Source, read_sheet, source_name
 from fedgauge.data.tables.reading.text import label_key, name_key
-from fedgauge.data.tables.typing.clients import read_clients
-from fedgauge.data.tables.typing.columns import Column, Measured
+from fedgauge.data.tables.typing.columns import Column
+from fedgauge.data.tables.typing.numbers import CURRENCIES, MULTIPLES
 from fedgauge.data.tables.typing.parsing import Parser
+from fedgauge.data.tables.typing.wild_values import screened_anew
 from fedgauge.errors import FedgaugeError
 
 
@@ -55,31 +55,33 @@ def transform(fitted: Preprocessing, source: Source, dialect: Dialect | None = N
 
 
 def _read_feature(parser: Parser, encoder: Scaler | OneHot) -> Column:
-    sheet = parser.sheet
-    name = sheet.find(encoder.name, "feature")
-    column = parser.column(name, encoder.kind)
+    name = parser.sheet.find(encoder.name, "feature")
     if isinstance(encoder, OneHot):
-        if (strange := column.present & (encoder.positions(column) < 0)).any():
-            parser.findings.warnings.append(
-                f"{sheet.describe(name, strange)} is not a category that the models know, and "
-                f"counts as none of them ({counted(int(strange.sum()), 'such row')})"
-            )
-    elif isinstance(column, Measured) and column.unit != encoder.unit and column.present.any():
-        # A unit on one side only is harmless, unless it is the factor of 100 in a percentage.
-        units = (column.unit, encoder.unit)
-        if all(units) or "%" in units:
-            raise FedgaugeError(
-                f"{sheet.describe(name, column.present)} must be written as in the training "
-                f"table, {f'in {encoder.unit}' if encoder.unit else 'without a unit'}"
-            )
-    return column
+        labelled = parser.labelled(name)
+        strange = labelled.present & (encoder.positions(labelled) < 0)
+        parser.warn(name, strange, "is not a category that the models know, and counts as none")
+        return labelled
+    column, unit = parser.measured(name, encoder.kind), encoder.unit
+    # A stored unit may include its multiple, as $K does.
+    multiple = unit.lstrip(CURRENCIES)
+    if multiple in MULTIPLES and (multiple != unit or unit in "kKM"):
+        column = replace(column, values=column.values / MULTIPLES[multiple])
+        unit = unit.removesuffix(multiple)
+    # A unit on one side only is harmless, unless it is the factor of 100 in a percentage.
+    units = {column.unit, unit}
+    if len(units) > 1 and (all(units) or "%" in units) and column.present.any():
+        raise FedgaugeError(
+            f"{parser.sheet.describe(name, column.present)} must be written as in the training "
+            f"table, {f'in {unit}' if unit else 'without a unit'}"
+        )
+    return screened_anew(parser, column, encoder.mean, encoder.scale or np.inf)
 
 
 def _read_known_clients(parser: Parser, fitted: Preprocessing) -> list[str | None]:
     column = None if fitted.client_column is None else parser.sheet.lookup(fitted.client_column)
     if column is None and fitted.client_column is not None:
         return [None] * len(parser.sheet)
-    clients, match_case = read_clients(parser, column), fitted.dialect.match_case
+    clients, match_case = parser.ids(column), fitted.dialect.match_case
     known = {label_key(name, match_case): name for name in fitted.clients}
     exact = set(fitted.clients)
     names = [

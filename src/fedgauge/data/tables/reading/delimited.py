@@ -1,47 +1,59 @@
-"""Cuts delimited text into cells."""
+"""Cuts delimited text into cells.
+
+The `csv` module does the cutting because it keeps rows of any length, with their line numbers.
+pandas pads a short row without a word, and Arrow needs the width before it starts.
+"""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
+from fedgauge._text import find_encoding
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.reading.raw_rows import RawRows
-from fedgauge.data.tables.reading.text import name_key
+from fedgauge.data.tables.findings import Findings, quoted
+from fedgauge.data.tables.reading.header import Expected, RawRows
 from fedgauge.errors import FedgaugeError
 
 # In order of preference: commas also occur inside numbers and words.
 _SEPARATORS = "\t;|,"
 _SAMPLE_LINES = 100
-_SAMPLE_CHARACTERS = 2_000_000
+_NOT_DELIMITED = re.compile(
+    r"\A\s*(<(!doctype|html|table|\?xml)|\[?\s*\{\s*\")|^create table [^,\n]+\(", re.I | re.M
+)
 _END = "\ufffeend"
 
 
-def read_delimited(data: bytes, encoding: str, name: str, wanted: Set[str]) -> tuple[RawRows, str]:
-    """The file's cells and its separator. `wanted` holds keys of names expected in the header."""
-    lines = io.TextIOWrapper(io.BytesIO(data), encoding, newline=None)
-    sample = _first_lines(lines)
-    if re.match(r"\s*(<(!doctype|html|\?xml)|\[?\s*\{\s*\")", "".join(sample[:5]), re.IGNORECASE):
-        raise FedgaugeError(f"{name} holds HTML, XML or JSON, not a table; export it as CSV")
-    if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)):
-        separator, sample[0] = declared[1], "\n"
-    else:
-        separator = _find_separator(sample, name, wanted)
-    width = _usual_width(_split(sample, separator))[0]
-    limits.check_shape(name, data.count(b"\n"), width)
-    return RawRows.of(name, _records(chain(sample, lines), separator, width, name)), separator
-
-
-def _first_lines(lines: Iterable[str]) -> list[str]:
-    sample, size = [], 0
-    for line in islice(lines, _SAMPLE_LINES):
-        sample.append(line)
-        if (size := size + len(line)) > _SAMPLE_CHARACTERS:
-            break
-    return sample
+def read_delimited(
+    data: bytes, name: str, given: str | None, expected: Expected, findings: Findings
+) -> tuple[RawRows, str]:
+    """The file's cells and its separator. `given` is the encoding, if the user names one."""
+    encoding = given or find_encoding(data, name)
+    if not given and not encoding.startswith("utf"):
+        word = re.search(r"[A-Za-z]{0,20}[^\0-\x7f][^,;|\t\r\n]*|$", data.decode(encoding))
+        findings.notes.append(
+            f"{name} was read as {encoding}, which is a guess; "
+            f"if {quoted(word[0] if word else '')} looks wrong, set encoding"
+        )
+    try:
+        lines = io.TextIOWrapper(io.BytesIO(data), encoding, newline=None)
+        sample = [line.removeprefix("\ufeff") for line in islice(lines, _SAMPLE_LINES)]
+        if _NOT_DELIMITED.search("\n".join(line[:200] for line in sample)):
+            raise FedgaugeError(f"{name} holds HTML, XML, JSON or SQL; export the table as CSV")
+        if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)):
+            separator, sample[0] = declared[1], "\n"
+        else:
+            separator = _find_separator(sample, expected)
+        width = _usual_width(_split(sample, separator))[0]
+        limits.check_shape(name, data.count(b"\n"), width)
+        return RawRows.of(name, _records(chain(sample, lines), separator, width, name)), separator
+    except LookupError:
+        raise FedgaugeError(f"unknown encoding {given!r}; try 'utf-8' or 'cp1252'") from None
+    except UnicodeError as error:
+        raise FedgaugeError(f"{name} is not {encoding} text ({error}); check encoding") from None
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
@@ -56,20 +68,20 @@ def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
     return (Counter(len(row) for row in rows if len(row) > 1).most_common(1) or [(1, 0)])[0]
 
 
-def _find_separator(sample: list[str], name: str, wanted: Set[str]) -> str:
-    def merit(separator: str) -> tuple[int, int]:
+def _find_separator(sample: list[str], expected: Expected) -> str:
+    """The one that reveals most expected names, and then most rows of one width."""
+
+    def merit(separator: str) -> tuple[int, float]:
         rows = _split(sample, separator)
-        width, regular = _usual_width(rows)
-        limits.check_shape(name, len(rows), width)
-        named = (len(wanted & set(map(name_key, row))) for row in rows[:30] if len(row) > 1)
-        return max(named, default=0), regular
+        named = (expected.count_in(row) for row in rows[:30] if len(row) > 1)
+        return max(named, default=0), _usual_width(rows)[1] / max(len(rows), 1)
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     best = max(merits, key=merits.__getitem__)
-    named, regular = merits[best]
-    if not named and regular * 2 < len(_split(sample, best)):
+    # Any sentence has spaces, so they separate only where nothing else does.
+    if merits[best] < (0, 0.5):
         named, regular = merit(" ")
-        if named > 1 or (named == len(wanted) == 1) or regular * 2 > len(_split(sample, " ")):
+        if named >= min(2, len(expected.keys)) or regular > 0.5:
             return " "
     return best if merits[best][1] else ","
 
@@ -96,8 +108,6 @@ def _records(
 
 def _swallows_rows(row: list[str], separator: str, width: int) -> bool:
     """Whether a cell with line breaks is really whole rows, caught between two stray quotes."""
-    if row[-1].endswith(_END):
-        return True
-    return width > 1 and all(
-        line.count(separator) == width - 1 for line in separator.join(row).split("\n")
-    )
+    lines = separator.join(row).split("\n")
+    whole_rows = width > 1 and all(line.count(separator) == width - 1 for line in lines)
+    return whole_rows or row[-1].endswith(_END)

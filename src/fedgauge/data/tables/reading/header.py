@@ -1,23 +1,28 @@
-"""Finds the table among raw rows: its header, and the titles, units and totals around the data."""
+"""Finds the table among a file's rows: its header, and the titles, units and totals around it."""
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgauge.data.split import Array, Indices
+from fedgauge.data.split import Indices, starts_of
 from fedgauge.data.tables import limits
 from fedgauge.data.tables.findings import Findings, counted
-from fedgauge.data.tables.reading.raw_rows import RawRows
-from fedgauge.data.tables.reading.sheet import File, Sheet, numbered_name
-from fedgauge.data.tables.reading.text import MISSING_AMONG_NUMBERS, Cells, cleaned, flags, name_key
+from fedgauge.data.tables.reading import text
+from fedgauge.data.tables.reading.sheet import File, Sheet
 from fedgauge.errors import FedgaugeError
 
 _TOP_ROWS = 50
+# Python's strings take ten times the memory of Arrow's, so few exist at a time.
+_CELLS_PER_BLOCK = 10_000
 _NUMBER = re.compile(r"[-+$€£]?[.,]?\d[\d.,:/ eE+%-]*")
 _TOTAL = re.compile(r"(grand )?(totals?|totale?|sum|summe|gesamt|average|mean)\b[:.]?", re.I)
+# The lines that database clients and Markdown draw around a header.
+_RULE = re.compile(r"[-+: ]+")
 
 
 @dataclass(frozen=True)
@@ -31,43 +36,81 @@ class Expected:
     optional: str | None = None
     """One of `names` that such a file may lack."""
 
+    def count_in(self, row: list[str]) -> int:
+        return len(self.keys.intersection(map(text.name_key, row)))
+
+
+@dataclass(frozen=True)
+class RawRows:
+    """The rows of a text file or worksheet that are not empty, laid end to end."""
+
+    cells: text.Cells
+    starts: Indices
+    lengths: Indices
+    """Each row's number of cells, without the empty ones at its end."""
+    written_lengths: Indices
+    lines: Indices
+    """The number that an editor or spreadsheet shows beside each row."""
+
+    @classmethod
+    def of(cls, name: str, numbered_rows: Iterable[tuple[int, list[str]]]) -> "RawRows":
+        blocks, block, shapes = [], [], []
+        for line, row in numbered_rows:
+            written_length = len(row)
+            while row and not row[-1].strip():
+                row.pop()
+            if row and not ("--" in row[-1] and _RULE.fullmatch("".join(row))):
+                block += row
+                shapes += [len(row), written_length, line]
+            if len(block) > _CELLS_PER_BLOCK:
+                blocks.append(pa.array(block, text.TEXT))
+                limits.check(name, len(blocks) * _CELLS_PER_BLOCK, "cells")
+                block = []
+        if not shapes:
+            raise FedgaugeError(f"{name} is empty; export it again")
+        lengths, written_lengths, lines = np.reshape(shapes, (-1, 3)).T
+        cells = pa.concat_arrays([*blocks, pa.array(block, text.TEXT)])
+        return cls(cells, starts_of(lengths), lengths, written_lengths, lines)
+
+    def row(self, index: int) -> list[str]:
+        cells = self.cells.slice(self.starts[index], self.lengths[index])
+        return [text.clean(cell) for cell in cells.to_pylist()]
+
+    def column(self, position: int, rows: Indices) -> text.Cells:
+        absent = self.lengths[rows] <= position
+        return text.cleaned(self.cells.take(pa.array(self.starts[rows] + position, mask=absent)))
+
 
 def find_table(raw: RawRows, file: File, expected: Expected, findings: Findings) -> Sheet:
-    top = [raw.row(index) for index in range(min(len(raw), _TOP_ROWS))]
+    top = [raw.row(index) for index in range(min(len(raw.lines), _TOP_ROWS))]
     start, has_header = _find_start(top, expected)
     if start:
         findings.notes.append(f"skipped {counted(start, 'row')} above the table")
-    rows = np.arange(start + has_header, len(raw))
-    rows = _without_footer(raw, rows, len(top[start]), findings)
-    if has_header:
-        width = _width_below_header(raw, start, rows, file)
-        names = top[start] + [""] * (width - len(top[start]))
-    else:
-        names = []
-    if not has_header or (expected.names and not expected.keys <= set(map(name_key, names))):
-        width = len(names) or _width_without_header(raw, rows, expected)
-        names = _supplied_names(width, file, expected)
+    rows = np.arange(start + has_header, len(raw.lines))
+    if len(top[start]) > 1:
+        rows = _without_remarks(raw, rows, findings)
+    names = header = _header(raw, start, rows, file) if has_header else []
+    if not header or (expected.names and expected.count_in(header) < len(expected.keys)):
+        names = _supplied_names(len(header) or _usual_width(raw, rows, expected), file, expected)
         file = replace(file, headerless=True)
-        if has_header:
+        if header:
             findings.notes.append("the given names replace the header")
         elif not expected.names:
             findings.notes.append(f"no header: the columns are {names[0]!r} to {names[-1]!r}")
-    limits.check_shape(file.name, len(rows), width)
-    if has_header and len(rows) and _is_units_row(top[start + 1 :]):
+    limits.check_shape(file.name, len(rows), len(names))
+    if header and len(rows) and _is_units_row(top[start + 1 :]):
         findings.drop("units below the header", 1)
         rows = rows[1:]
-    _check_widths(raw, rows, width, file)
-    columns = [cleaned(raw.column(position, rows)) for position in range(width)]
+    _check_widths(raw, rows, len(names), file)
+    columns = [raw.column(position, rows) for position in range(len(names))]
+    # Joining files leaves their headers among the rows.
+    repeated = np.full(len(rows), has_header)
+    for name, cells in zip(header, columns, strict=False):
+        if name and repeated.any():
+            repeated &= text.flags(pc.equal(cells, name))
+    findings.drop("repeated header", int(repeated.sum()))
     sheet = Sheet.of(file, names, columns, raw.lines[rows])
-    if has_header:
-        repeated = _repeats(top[start], columns)
-        findings.drop("repeated header", int(repeated.sum()))
-        sheet = sheet.take(~repeated)
-    return _without_totals(sheet, findings)
-
-
-def _filled(row: list[str]) -> int:
-    return sum(map(bool, row))
+    return _without_totals(sheet.take(~repeated), findings)
 
 
 def _is_number(cell: str) -> bool:
@@ -75,89 +118,86 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_word(cell: str) -> bool:
-    return bool(cell) and not _is_number(cell) and cell.lower() not in MISSING_AMONG_NUMBERS
+    return bool(cell) and not _is_number(cell) and cell.lower() not in text.MISSING_AMONG_NUMBERS
 
 
 def _find_start(top: list[list[str]], expected: Expected) -> tuple[int, bool]:
     """The table's first row, and whether that is a header."""
-    widest = max(map(_filled, top))
-    merits = [(_names_in(row, top, expected), len(row)) for row in top]
+    filled = [sum(map(bool, row)) for row in top]
+    merits = [(_count_names(row, top, expected), len(row)) for row in top]
     best = merits.index(max(merits))
-    if merits[best][0] and _filled(top[best]) * 2 >= widest:
+    if merits[best][0] and filled[best] * 2 >= max(filled):
         return best, True
     usual = Counter(map(len, top)).most_common(1)[0][0]
     start = next(
-        index for index, row in enumerate(top) if _filled(row) * 2 > widest or len(row) == usual
+        at for at, row in enumerate(top) if filled[at] * 2 > max(filled) or len(row) == usual
     )
-    first, below = top[start], top[start + 1 :]
-    if numeric := _numeric_positions(below):
-        return start, any(_is_word(cell) for cell in first) and not any(
-            position < len(first) and not _is_word(first[position]) and first[position]
-            for position in numeric
-        )
+    first = top[start]
+    if heads := _cells_above_numbers(first, top[start + 1 :]):
+        return start, any(map(_is_word, first)) and all(map(_is_word, filter(None, heads)))
     numbered = any(re.fullmatch(r"column_\d+", key) for key in expected.keys)
     return start, not (expected.names or numbered or any(map(_is_number, first)))
 
 
-def _names_in(row: list[str], top: list[list[str]], expected: Expected) -> int:
+def _count_names(row: list[str], top: list[list[str]], expected: Expected) -> int:
     """A name that recurs in its column is a value, as "spam" is in a column called spam."""
-    found = {key: at for at, cell in enumerate(row) if (key := name_key(cell)) in expected.keys}
-    if any(map(_is_number, row)):
-        others = [other for other in top if other != row]
-        return sum(
-            all(other[at : at + 1] != [row[at]] for other in others) for at in found.values()
-        )
-    return len(found)
+    if not (count := expected.count_in(row)) or not any(map(_is_number, row)):
+        return count
+    others = [other for other in top if other != row]
+    return expected.count_in([cell for at, cell in enumerate(row) if not _recurs(cell, at, others)])
 
 
-def _numeric_positions(rows: list[list[str]]) -> list[int]:
-    numbers: Counter[int] = Counter()
-    for row in rows[:20]:
+def _recurs(cell: str, position: int, rows: list[list[str]]) -> bool:
+    return any(row[position : position + 1] == [cell] for row in rows)
+
+
+def _cells_above_numbers(first: list[str], below: list[list[str]]) -> list[str]:
+    lead: Counter[int] = Counter()
+    for row in below[:20]:
         for position, cell in enumerate(row):
-            numbers[position] += _is_number(cell) - 3 * _is_word(cell)
-    return [position for position, lead in numbers.items() if lead > 0]
+            lead[position] += _is_number(cell) - 3 * _is_word(cell)
+    return [first[position] if position < len(first) else "" for position in +lead]
 
 
 def _is_units_row(rows: list[list[str]]) -> bool:
-    first, below = rows[0] if rows else [], rows[1:]
-    if any(map(_is_number, first)):
+    if not rows or any(map(_is_number, rows[0])):
         return False
-    words = [at for at in _numeric_positions(below) if at < len(first) and _is_word(first[at])]
+    first, below = rows[0], rows[1:]
     # One word among numbers could be a slip in a real row, whose other cells would recur.
-    recurs = any(
-        _is_word(cell) and row[at : at + 1] == [cell]
-        for at, cell in enumerate(first)
-        for row in below
-    )
-    return bool(words) and not recurs
+    recurs = any(_is_word(cell) and _recurs(cell, at, below) for at, cell in enumerate(first))
+    return not recurs and any(map(_is_word, _cells_above_numbers(first, below)))
 
 
-def _without_footer(raw: RawRows, rows: Indices, width: int, findings: Findings) -> Indices:
+def _without_remarks(raw: RawRows, rows: Indices, findings: Findings) -> Indices:
     end = len(rows)
-    while end and width > 1 and raw.extents[rows[end - 1]] == 1:
-        remark = raw.row(rows[end - 1])[0]
-        if raw.lengths[rows[end - 1]] > 1 and " " not in remark:
+    while end and raw.lengths[last := rows[end - 1]] == 1:
+        if raw.written_lengths[last] > 1 and " " not in raw.row(last)[0]:
             break  # A row of data whose other cells are missing.
         end -= 1
     findings.drop("remark below the table", len(rows) - end)
     return rows[:end]
 
 
-def _width_below_header(raw: RawRows, header: int, rows: Indices, file: File) -> int:
+def _header(raw: RawRows, start: int, rows: Indices, file: File) -> list[str]:
     """Columns beyond the last name count only if the header has room and most rows fill them."""
-    usual = int(np.median(raw.extents[rows])) if len(rows) else 0
-    room = raw.lengths[header] if file.separator else usual
-    return int(max(raw.extents[header], min(usual, room)))
+    names = raw.row(start)
+    usual = int(np.median(raw.lengths[rows])) if len(rows) else 0
+    room = raw.written_lengths[start] if file.separator else usual
+    if usual == room + 1 and len(raw.column(0, rows).unique()) == len(rows) > 1:
+        return ["", *names]  # R's write.table gives the row names no name.
+    return names + [""] * (min(usual, room) - len(names))
 
 
-def _width_without_header(raw: RawRows, rows: Indices, expected: Expected) -> int:
-    usual = int(np.bincount(raw.lengths[rows], minlength=1).argmax())
-    filled = int(raw.extents[rows].max(initial=0))
-    return usual if usual == len(expected.names) else min(usual, filled)
+def _usual_width(raw: RawRows, rows: Indices, expected: Expected) -> int:
+    usual = int(np.bincount(raw.written_lengths[rows], minlength=1).argmax())
+    longest = int(raw.lengths[rows].max(initial=0))
+    return usual if usual == len(expected.names) else min(usual, longest)
 
 
 def _supplied_names(width: int, file: File, expected: Expected) -> list[str]:
-    names = list(expected.names) or [numbered_name(position) for position in range(width)]
+    names = [*map(text.clean, expected.names)] or [
+        f"column_{position + 1}" for position in range(width)
+    ]
     if width == len(names) - 1 and expected.optional in names:
         names.remove(expected.optional)
     if len(names) != width or not width:
@@ -169,42 +209,29 @@ def _supplied_names(width: int, file: File, expected: Expected) -> list[str]:
 
 
 def _check_widths(raw: RawRows, rows: Indices, width: int, file: File) -> None:
-    long = raw.extents[rows] > width
-    short = (raw.lengths[rows] < width) & (file.separator is not None)
-    if not (long | short).any():
-        return
-    first = int((long | short).argmax())
-    cells = int((raw.extents if long[first] else raw.lengths)[rows[first]])
-    if short[first]:
-        fix = "complete the row, or export the file again if it was cut off"
-    elif file.separator is None:
-        fix = f"name column {cells} or clear it"
-    else:
-        fix = f"put quotes around cells that contain {file.separator!r}, or name every column"
-    raise FedgaugeError(
-        f"row {raw.lines[rows[first]]} of {file.name} has {counted(cells, 'cell')}, "
-        f"but the table has {counted(width, 'column')}; {fix}"
-    )
-
-
-def _repeats(header: list[str], columns: list[Cells]) -> Array:
-    """Rows equal to the header, as joining files leaves them."""
-    same = np.ones(len(columns[0]), dtype=bool)
-    for name, cells in zip(header, columns, strict=False):
-        if name and same.any():
-            same &= flags(pc.equal(cells, name))
-    return same
+    short = (raw.written_lengths[rows] < width) & (file.separator is not None)
+    for row in rows[short | (raw.lengths[rows] > width)][:1]:
+        if (cells := int(raw.lengths[row])) < width:
+            cells = int(raw.written_lengths[row])
+            fix = "complete the row, or export the file again if it was cut off"
+        elif file.separator is None:
+            fix = f"name column {cells} or clear it"
+        else:
+            fix = f"put quotes around cells that contain {file.separator!r}, or name every column"
+        raise FedgaugeError(
+            f"row {raw.lines[row]} of {file.name} has {counted(cells, 'cell')}, "
+            f"but the table has {counted(width, 'column')}; {fix}"
+        )
 
 
 def _without_totals(sheet: Sheet, findings: Findings) -> Sheet:
     """Drop closing rows that begin with a word such as "Total" found in no row above them."""
     end = len(sheet)
     while end > 1:
-        filled = (cells for cells in sheet.columns.values() if cells[end - 1].is_valid)
-        cells = next(filled, None)
+        cells = next((cells for cells in sheet.columns.values() if cells[end - 1].is_valid), None)
         if cells is None or not _TOTAL.fullmatch(label := cells[end - 1].as_py()):
             break
-        if flags(pc.equal(cells[: end - 1], label)).any():
+        if text.flags(pc.equal(cells[: end - 1], label)).any():
             break
         end -= 1
     findings.drop("totals below the table", len(sheet) - end)

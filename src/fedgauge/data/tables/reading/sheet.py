@@ -10,7 +10,7 @@ import pyarrow as pa
 from fedgauge.data.split import Array, Indices
 from fedgauge.data.tables import limits
 from fedgauge.data.tables.findings import Findings, listed, quoted
-from fedgauge.data.tables.reading.text import TEXT, Cells, as_text, clean, name_key
+from fedgauge.data.tables.reading.text import TEXT, Cells, as_text, name_key
 from fedgauge.errors import FedgaugeError, unknown
 
 
@@ -20,7 +20,7 @@ class File:
     separator: str | None = None
     """None for formats that store numbers as numbers."""
     headerless: bool = False
-    client: str | None = None
+    client: str = ""
     """The client that the file's name gives to its rows."""
 
 
@@ -32,6 +32,7 @@ class Sheet:
     file_of_row: Indices
     lines: Indices
     declared_categorical: frozenset[str] = frozenset()
+    is_folder: bool = False
 
     @classmethod
     def of(
@@ -39,9 +40,9 @@ class Sheet:
     ) -> "Sheet":
         named: dict[str, Cells] = {}
         for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
-            if not clean(name) and cells.null_count == len(cells):
+            if not name and cells.null_count == len(cells):
                 continue
-            name = clean(name) or f"unnamed_{position + 1}"
+            name = name or f"unnamed_{position + 1}"
             if name in named:
                 raise FedgaugeError(
                     f"column {position + 1} of {file.name} repeats the name {name!r}; rename it"
@@ -70,7 +71,7 @@ class Sheet:
         if (found := self.lookup(name)) is not None:
             return found
         file, names = self.files[0], list(self.columns)
-        if file.headerless and names[0] == numbered_name(0):
+        if file.headerless and names[0] == "column_1":
             raise FedgaugeError(
                 f"unknown {role} column {name!r}: {file.name} has no header, so its columns are "
                 f"{names[0]!r} to {names[-1]!r}; use one of those, or set names"
@@ -96,10 +97,6 @@ class Sheet:
         return f"{value} in {self.place(row)}, column {name!r},"
 
 
-def numbered_name(position: int) -> str:
-    return f"column_{position + 1}"
-
-
 def stack(sheets: Sequence[Sheet], name: str, findings: Findings) -> Sheet:
     """The files of a folder as one sheet, their columns matched by name."""
     names: dict[str, str] = {}
@@ -116,15 +113,12 @@ def stack(sheets: Sequence[Sheet], name: str, findings: Findings) -> Sheet:
             if any(file.headerless for file in lacking):
                 raise FedgaugeError(f"{message}; files without a header need the same columns")
             findings.warnings.append(f"{message}, and counts as missing there")
-        types = {cells.type for cells in found if cells is not None}
-        shared = types.pop() if len(types) == 1 else TEXT
+        if len({cells.type for cells in found if cells is not None}) > 1:
+            found = [None if cells is None else as_text(cells) for cells in found]
+        shared = next((cells.type for cells in found if cells is not None), TEXT)
         columns[column] = pa.concat_arrays(
-            [
-                pa.nulls(len(sheet), shared)
-                if cells is None
-                else (cells if cells.type == shared else as_text(cells))
-                for sheet, cells in zip(sheets, found, strict=True)
-            ]
+            pa.nulls(len(sheet), shared) if cells is None else cells
+            for sheet, cells in zip(sheets, found, strict=True)
         )
     return Sheet(
         columns,
@@ -132,4 +126,5 @@ def stack(sheets: Sequence[Sheet], name: str, findings: Findings) -> Sheet:
         np.repeat(np.arange(len(sheets)), [len(sheet) for sheet in sheets]),
         np.concatenate([sheet.lines for sheet in sheets]),
         frozenset().union(*(sheet.declared_categorical for sheet in sheets)),
+        is_folder=True,
     )

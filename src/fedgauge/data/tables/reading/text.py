@@ -20,7 +20,11 @@ MISSING = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 )
 # Among words these are values like any other: a severity of "none", a test result of "-".
-MISSING_AMONG_NUMBERS = (*MISSING, "-", "--", "–", "—", ".", "none", "missing", "unknown")
+MISSING_AMONG_NUMBERS = (
+    *(*MISSING, "-", "--", "–", "—", "none", "missing", "unknown"),
+    *(".", *(f".{letter}" for letter in "_abcdefghijklmnopqrstuvwxyz")),  # SAS and Stata
+    *("0000-00-00", "0000-00-00 00:00:00"),  # MySQL
+)
 
 # NFKC would do this too, but would also turn 10² into 102.
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: ord("-")}

@@ -1,7 +1,7 @@
 """Turns a sheet's cells into typed columns, inferring the type unless it is given."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,48 +14,28 @@ from fedgauge.data.tables.findings import Findings, counted, listed
 from fedgauge.data.tables.options import Dialect
 from fedgauge.data.tables.reading import text
 from fedgauge.data.tables.reading.sheet import Sheet
-from fedgauge.data.tables.reading.text import Cells
-from fedgauge.data.tables.typing.ambiguity import FIRST, SECOND, UNDECIDED, Readings, verdict
 from fedgauge.data.tables.typing.columns import Column, Kind, Labelled, Measured
 from fedgauge.data.tables.typing.dates import read_dates
-from fedgauge.data.tables.typing.numbers import read_numbers
+from fedgauge.data.tables.typing.numbers import BOUND, read_numbers
 from fedgauge.errors import FedgaugeError
 
 _SAMPLE_ROWS = 1_000
+_MOST_GRADES = 20
 # Squares of anything larger overflow while a column is standardized.
 _LARGEST = 1e150
 
-
-@dataclass(frozen=True)
-class _Convention:
-    """The two ways to write one kind of value, and the option that chooses between them."""
-
-    option: str
-    settings: tuple[str | bool, str | bool]
-    question: str
-    notes: tuple[str | None, str]
-    read: Callable[[Cells], Readings]
-
-    def choice(self, dialect: Dialect) -> int:
-        setting = getattr(dialect, self.option)
-        return UNDECIDED if setting is None else (FIRST if setting == self.settings[0] else SECOND)
-
-
-_CONVENTIONS = {
-    "number": _Convention(
-        "decimal",
-        (".", ","),
-        "could have a decimal mark or a thousands mark; set decimal to '.' or ','",
-        (None, "numbers have a decimal comma"),
-        lambda cells: read_numbers(cells).readings,
-    ),
-    "date": _Convention(
-        "day_first",
-        (True, False),
-        "could have the day or the month first; set day_first to true or false",
-        ("dates have the day first", "dates have the month first"),
-        read_dates,
-    ),
+# 1,234 and 01/02/2024 have two readings each. A side is 1 for the first, -1 for the second, or 0.
+_READERS = {"number": read_numbers, "date": read_dates}
+_OPTIONS = {"number": "decimal", "date": "day_first"}
+_SIDES = {".": 1, ",": -1, True: 1, False: -1, None: 0}
+_QUESTIONS = {
+    "number": "could have a decimal mark or a thousands mark; set decimal to '.' or ','",
+    "date": "could have the day or the month first; set day_first to true or false",
+}
+_NOTES = {
+    ",": "numbers have a decimal comma",
+    True: "dates have the day first",
+    False: "dates have the month first",
 }
 
 
@@ -66,27 +46,35 @@ class Parser:
     findings: Findings
     fallback: Dialect = field(default_factory=Dialect)
     """The conventions of an earlier table, for cells that this one leaves ambiguous."""
-    seen: dict[str, set[str | bool]] = field(default_factory=dict)
-    """The settings of `decimal` and `day_first` that the cells read so far called for."""
+    _seen: dict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))
     _evidence: dict[str, Array] = field(default_factory=dict)
 
+    def of_rows(self, rows: Array) -> "Parser":
+        return replace(self, sheet=self.sheet.take(rows), _evidence={})
+
     def kind(self, name: str) -> Kind:
-        """What most of the column's cells are."""
-        cells = self.sheet.columns[name]
+        """How to use a column: as it is written, unless its numbers are codes or grades."""
         if name in self.sheet.declared_categorical:
             return "category"
-        if not text.is_text(cells):
+        cells, kind = self.sheet.columns[name], self.written_kind(name)
+        if kind != "number" or not text.is_text(cells):
+            return kind
+        sample = self._sample(name).unique()
+        padded = text.matches(cells.filter(pc.starts_with(cells, "0")), r"0\d+").any()
+        codes = padded and not text.matches(sample, r".*[.,].*").any()  # 02134
+        grades = len(sample) <= _MOST_GRADES and text.matches(sample, BOUND).any()  # 1, 2, 3+
+        return "category" if codes or grades else "number"
+
+    def written_kind(self, name: str) -> Kind:
+        """What most of the column's cells are."""
+        if not text.is_text(self.sheet.columns[name]):
             return "number"
-        sample = self._measurements(_sample(cells)).drop_null()
-        if not len(sample):
-            sample = _sample(self._measurements(cells))
-        # Counting distinct cells finds measurements of which most say "not taken".
-        distinct = sample.unique()
+        sample = self._sample(name)
         for kind in ("number", "date"):
-            valid = _CONVENTIONS[kind].read(sample).valid
-            if valid.sum() * 2 > len(sample):
-                return kind
-            if len(sample.filter(valid).unique()) >= max(10, 0.8 * len(distinct)):
+            valid = ~np.isnan(_READERS[kind](sample)[0]).all(axis=0)
+            # Counting distinct cells finds measurements of which most say "not taken".
+            varied = len(sample.filter(valid).unique()) >= max(10, 0.8 * len(sample.unique()))
+            if varied or valid.sum() * 2 > len(sample):
                 return kind
         return "category"
 
@@ -99,48 +87,38 @@ class Parser:
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         else:
             cells = self._measurements(text.as_text(cells))
-            if kind == "number":
-                numbers = read_numbers(cells)
-                readings, unit = numbers.readings, numbers.unit
-            else:
-                readings = read_dates(cells)
-            if (odd := text.flags(cells.is_valid()) & ~readings.valid).any():
+            readings, unit = _READERS[kind](cells)
+            if (odd := text.flags(cells.is_valid()) & np.isnan(readings).all(axis=0)).any():
                 expected = f"a {kind}" + (f" in {unit}" if unit else "")
                 raise FedgaugeError(
                     f"{self.sheet.describe(name, odd)} is not {expected}; correct the cell, add "
                     "it to missing, or name the column in categorical or drop"
                 )
             values = self._settle(name, kind, readings)
-        if (endless := np.abs(values) > _LARGEST).any():
-            self.findings.warnings.append(
-                f"{self.sheet.describe(name, endless)} is infinite or too large, and counts as "
-                f"missing ({counted(int(endless.sum()), 'such cell')})"
-            )
-        values = np.where(endless | np.isin(values, self._missing_numbers()), np.nan, values)
+            self.warn(name, text.matches(cells, BOUND), "is a bound, and counts as that number")
+        endless = np.abs(values) > _LARGEST
+        self.warn(name, endless, "is infinite or too large, and counts as missing")
+        # -999 in `missing` also stands for -999.0, and 9999-12-31 for that day at midnight.
+        coded = [_READERS[kind](pa.array([code], text.TEXT))[0] for code in self.dialect.missing]
+        markers = [second if np.isnan(first) else first for (first,), (second,) in coded]
+        values = np.where(endless | np.isin(values, markers), np.nan, values)
         return Measured(name, "date" if kind == "date" else "number", values, unit)
 
-    def labelled(self, name: str, *, ids: bool = False) -> Labelled:
-        """Labels in natural order. Among `ids`, NA is a name (Namibia) unless all are numbers."""
+    def labelled(self, name: str, *, na_is_name: bool = False) -> Labelled:
+        """Labels in natural order, each in its commonest spelling."""
+        markers = [marker for marker in text.MISSING if marker != "na" or not na_is_name]
         cells = text.as_text(self.sheet.columns[name])
-        known = text.without(cells, (*text.MISSING, *self.dialect.missing))
-        if ids and not text.matches(known.drop_null(), r"[\d.]+").all():
-            markers = (marker for marker in text.MISSING if marker != "na")
-            known = text.without(cells, (*markers, *self.dialect.missing))
+        distinct = text.without(cells, (*markers, *self.dialect.missing)).dictionary_encode()
         # Spreadsheets and pandas write 12 as 12.0 once a column has a gap.
-        distinct = known.dictionary_encode()
-        spellings = pc.replace_substring_regex(
-            distinct.dictionary, r"^(-?\d+)[.,]00?$", r"\1"
-        ).to_pylist()
-        codes = distinct.indices.fill_null(-1).to_numpy()
+        whole = pc.replace_substring_regex(distinct.dictionary, r"^(-?\d+)[.,]00?$", r"\1")
+        spellings, codes = whole.to_pylist(), distinct.indices.fill_null(-1).to_numpy()
         keys = [text.label_key(spelling, self.dialect.match_case) for spelling in spellings]
         commonest: dict[str, str] = {}
+        merged = []
         for at in np.argsort(-np.bincount(codes + 1)[1:], kind="stable"):
-            commonest.setdefault(keys[at], spellings[at])
-        if merged := [
-            (spelling, commonest[key])
-            for spelling, key in zip(spellings, keys, strict=True)
-            if spelling != commonest[key]
-        ]:
+            if commonest.setdefault(keys[at], spellings[at]) != spellings[at]:
+                merged.append((spellings[at], commonest[keys[at]]))
+        if merged:
             self.findings.warnings.append(
                 f"column {name!r} spells a value in several ways, read as one, such as "
                 f"{listed(merged[0])}; set match_case if letter case tells them apart"
@@ -150,77 +128,94 @@ class Parser:
         renumber = np.array([*(position[key] for key in keys), -1], dtype=np.int64)
         return Labelled(name, renumber[codes], tuple(commonest[key] for key in ordered))
 
-    def learnt(self, dialect: Dialect) -> Dialect:
-        """`dialect` with the conventions on which all cells read so far agree."""
-        agreed: dict[str, Any] = {
-            option: next(iter(settings))
-            for option, settings in self.seen.items()
-            if len(settings) == 1
-        }
-        return replace(dialect, **agreed)
+    def ids(self, name: str | None) -> Labelled:
+        """Clients or groups. Without a column they are the files, and the result has no name."""
+        if name is None:
+            return Labelled("", self.sheet.file_of_row, tuple(f.client for f in self.sheet.files))
+        ids = self.labelled(name)
+        if ids.present.all() or all(label.replace(".", "").isdigit() for label in ids.labels):
+            return ids
+        ids = self.labelled(name, na_is_name=True)  # Namibia, or North America.
+        if "NA" in ids.labels:
+            self.findings.warnings.append(
+                f"'NA' in column {name!r} was read as a name; if wrong, add it to missing"
+            )
+        return ids
 
-    def _measurements(self, cells: Cells) -> Cells:
+    def warn(self, name: str, where: Array, remark: str) -> None:
+        """One warning about these cells of a column, if there are any."""
+        if where.any():
+            count = counted(int(where.sum()), "such cell")
+            self.findings.warnings.append(f"{self.sheet.describe(name, where)} {remark} ({count})")
+
+    def learnt_dialect(self) -> Dialect:
+        """The dialect with the conventions on which all cells read so far agree."""
+        agreed = {option: min(seen) for option, seen in self._seen.items() if len(seen) == 1}
+        return replace(self.dialect, **agreed)
+
+    def _measurements(self, cells: text.Cells) -> text.Cells:
         return text.without(cells, (*text.MISSING_AMONG_NUMBERS, *self.dialect.missing))
 
-    def _missing_numbers(self) -> list[float]:
-        numbers = []
-        for marker in self.dialect.missing:
-            with suppress(ValueError):
-                numbers.append(float(marker))
-        return numbers
+    def _sample(self, name: str) -> text.Cells:
+        cells = self.sheet.columns[name]
+        sample = self._measurements(_spread(cells)).drop_null()
+        return sample if len(sample) else _spread(self._measurements(cells))
 
-    def _settle(self, name: str, kind: str, readings: Readings) -> Array:
-        convention, file_of_row = _CONVENTIONS[kind], self.sheet.file_of_row
-        evidence = readings.evidence(file_of_row, len(self.sheet.files))
-        ambiguous = readings.ambiguous
-        choice = np.zeros(len(self.sheet), dtype=np.int8)
-        for by_file in self._opinions(kind, readings, evidence):
-            if not (undecided := ambiguous & (choice == UNDECIDED)).any():
-                break
-            choice = np.where(undecided, by_file(), choice)
-        if (undecided := ambiguous & (choice == UNDECIDED)).any():
-            raise FedgaugeError(f"{self.sheet.describe(name, undecided)} {convention.question}")
-        for at, side in enumerate((FIRST, SECOND)):
-            if evidence[at].any() or (choice == side).any():
-                self.seen.setdefault(convention.option, set()).add(convention.settings[at])
-                self.findings.notes.extend(filter(None, [convention.notes[at]]))
-        return readings.values(choice)
+    def _settle(self, name: str, kind: str, readings: Array) -> Array:
+        """Each cell's only reading, or else the one that the table or the user calls for."""
+        first, second = readings
+        shown, side = self._shown(readings), np.zeros(len(first), dtype=np.int8)
+        undecided = (first < second) | (first > second)
+        opinions = self._opinions(kind, shown, np.abs(first) < np.abs(second))
+        while undecided.any():
+            if (opinion := next(opinions, None)) is None:
+                raise FedgaugeError(f"{self.sheet.describe(name, undecided)} {_QUESTIONS[kind]}")
+            side = np.where(undecided, opinion, side)
+            undecided &= side == 0
+        settings = (".", ",") if kind == "number" else (True, False)
+        for setting, in_files in zip(settings, shown, strict=True):
+            if in_files.any() or (side == _SIDES[setting]).any():
+                self._seen[_OPTIONS[kind]].add(setting)
+                self.findings.notes += [_NOTES[setting]] if setting in _NOTES else []
+        values: Array = np.where(np.isnan(first) | (side < 0), second, first)
+        return values
 
-    def _opinions(
-        self, kind: str, readings: Readings, evidence: Array
-    ) -> Iterator[Callable[[], Array | int]]:
-        """Ways to decide ambiguous cells, the most trusted first."""
-        convention, file_of_row = _CONVENTIONS[kind], self.sheet.file_of_row
+    def _opinions(self, kind: str, shown: Array, has_point: Array) -> Iterator[Array | int]:
+        """Sides for the ambiguous cells of a column, the most trusted first."""
+        file_of_row = self.sheet.file_of_row
 
-        def point_decimal_in(*separators: str | None) -> Array:
+        def point_in(*separators: str | None) -> Array:
             usual = np.array([file.separator in separators for file in self.sheet.files])
-            has_point = np.abs(readings.first) < np.abs(readings.second)
-            return np.where(usual[file_of_row] & has_point & (kind == "number"), FIRST, UNDECIDED)
+            return np.where(usual[file_of_row] & has_point & (kind == "number"), 1, 0)
 
+        yield (shown[0] - shown[1])[file_of_row]
+        yield point_in(None)
+        yield _SIDES[getattr(self.dialect, _OPTIONS[kind])]
         # A column that shows both conventions in one file is for the user to decide.
-        consistent = ~(evidence[0] & evidence[1])[file_of_row]
-        yield lambda: verdict(evidence)[file_of_row]
-        yield lambda: point_decimal_in(None)
-        yield lambda: convention.choice(self.dialect)
-        yield lambda: verdict(self._table_evidence(kind))[file_of_row] * consistent
-        yield lambda: point_decimal_in(",") * consistent
-        yield lambda: verdict(self._table_evidence(kind).max(axis=1)) * consistent
-        yield lambda: convention.choice(self.fallback) * consistent
-        yield lambda: point_decimal_in("\t", "|", " ") * consistent
+        consistent = 1 - shown.min(axis=0)[file_of_row]
+        first, second = self._shown_in_table(kind)
+        yield consistent * (first - second)[file_of_row]
+        yield consistent * point_in(",")
+        yield consistent * (first.max() - second.max())
+        yield consistent * _SIDES[getattr(self.fallback, _OPTIONS[kind])]
+        yield consistent * point_in("\t", "|", " ")
 
-    def _table_evidence(self, kind: str) -> Array:
+    def _shown(self, readings: Array) -> Array:
+        """`[2, files]`: 1 where a file has a cell that only the first or second reading fits."""
+        fits, shown = ~np.isnan(readings), np.zeros((2, len(self.sheet.files)), dtype=np.int8)
+        for at in (0, 1):
+            shown[at, self.sheet.file_of_row[fits[at] & ~fits[1 - at]]] = 1
+        return shown
+
+    def _shown_in_table(self, kind: str) -> Array:
         if kind not in self._evidence:
-            files = len(self.sheet.files)
-            found = np.zeros((2, files), dtype=bool)
+            self._evidence[kind] = np.zeros((2, len(self.sheet.files)), dtype=np.int8)
             for name, cells in self.sheet.columns.items():
                 if text.is_text(cells) and self.kind(name) == kind:
-                    readings = _CONVENTIONS[kind].read(self._measurements(cells))
-                    found |= readings.evidence(self.sheet.file_of_row, files)
-            self._evidence[kind] = found
+                    self._evidence[kind] |= self._shown(_READERS[kind](cells)[0])
         return self._evidence[kind]
 
 
-def _sample(cells: Cells) -> Cells:
+def _spread(cells: text.Cells) -> text.Cells:
     filled = cells.drop_null()
-    count = min(len(filled), _SAMPLE_ROWS)
-    return filled.take(np.linspace(0, len(filled) - 1, count).astype(np.int64))
+    return filled.take(np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLE_ROWS), dtype=int))

@@ -8,8 +8,6 @@ import pandas as pd
 
 from fedgauge import _random
 from fedgauge.data.split import Array
-from fedgauge.data.tables.findings import counted
-from fedgauge.data.tables.reading.sheet import Sheet
 from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
 
 _ID_NAME = re.compile(
@@ -62,21 +60,28 @@ def is_client_copy(column: Column, clients: Labelled) -> bool:
     return bool(is_counter or (pd.to_numeric(clients.labels, errors="coerce") == of_client).all())
 
 
-def repeated_rows(columns: Sequence[Column]) -> Array:
+def repeated_rows(columns: Sequence[Array]) -> Array:
     """Which rows equal an earlier one, judged by a 64-bit hash."""
-    hashes = np.zeros(len(columns[0].values), dtype=np.uint64)
-    for column in columns:
-        hashes = _random.mix(hashes, np.nan_to_num(column.values + 0.0, nan=np.inf).view(np.uint64))
+    hashes = np.zeros(len(columns[0]), dtype=np.uint64)
+    for values in columns:
+        hashes = _random.mix(hashes, np.nan_to_num(values + 0.0, nan=np.inf).view(np.uint64))
     repeated: Array = pd.Series(hashes).duplicated().to_numpy()
     return repeated
 
 
-def duplicate_warning(sheet: Sheet, repeated: Array) -> str:
-    return (
-        f"duplicates of an earlier row: {counted(int(repeated.sum()), 'row')}, first "
-        f"{sheet.place(int(repeated.argmax()))}; copies on both sides of a split flatter the "
-        "scores, so unless they are separate cases remove them, or set group or time"
-    )
+def are_copies(repeated: Array, clients: Array, columns: Sequence[Array]) -> bool:
+    """Whether rows repeat far more often than columns with few values make them by chance.
+
+    Shuffling each column among a client's distinct rows shows what chance does.
+    """
+    if not repeated.any():
+        return False
+    rows = np.flatnonzero(~repeated)
+    rows = rows[np.argsort(clients[rows], kind="stable")]
+    random, owners = _random.generator(0, "duplicates"), clients[rows]
+    shuffled = [values[rows[np.argsort(owners + random.random(len(rows)))]] for values in columns]
+    by_chance = repeated_rows([owners, *shuffled]).mean()
+    return bool(by_chance < 0.1 and repeated.sum() > 20 * by_chance * len(rows))
 
 
 def leak_warnings(features: Sequence[Column], target: Column, repeated: Array) -> list[str]:
