@@ -171,7 +171,7 @@ class Federation:
         settings = (self.clients, self.task, self.class_names, self.drift, self.target_scale)
         digest = hashlib.sha256(repr((settings, unseen)).encode())
         for split in self.parts.values():
-            for array in (split.x, split.y, split.starts, split.sizes):
+            for array in (split.x, split.y, split.starts, split.sizes, *split.columns.values()):
                 digest.update(f"{array.dtype}{array.shape}".encode())
                 digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()

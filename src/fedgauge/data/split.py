@@ -1,7 +1,7 @@
 """One part (training, validation or test) of every client's rows, stored in one array."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -30,8 +30,8 @@ def expand_ranges(starts: Indices, sizes: Indices) -> Indices:
 class Split(Mapping[str, tuple[Array, Array]]):
     """Maps each client's name to its `(x, y)`.
 
-    Client `i` owns rows `starts[i] : starts[i] + sizes[i]`. Ranges may be empty, and may coincide,
-    so clients that are all scored on one pooled target share a single copy of it.
+    Client `i` owns the stored rows `starts[i] : starts[i] + sizes[i]`. Ranges may be empty, and may
+    coincide, so clients that are all scored on one pooled target share a single copy of it.
     """
 
     clients: tuple[str, ...]
@@ -39,23 +39,71 @@ class Split(Mapping[str, tuple[Array, Array]]):
     y: Array
     starts: Indices
     sizes: Indices
+    columns: Mapping[str, Array] = field(default_factory=dict)
+    """Further arrays with an entry for each stored row, which follow it through every cut."""
 
     @classmethod
     def from_rows(
         cls, clients: Sequence[str], x: Array, y: Array, rows: Sequence[Array]
     ) -> "Split":
         """Give client `i` a copy of the rows `rows[i]` of `x` and `y`."""
-        sizes = np.array([len(own) for own in rows], dtype=np.int64)
-        order = np.concatenate([np.asarray(own, dtype=np.int64) for own in rows])
-        return cls(tuple(clients), x[order], y[order], starts_of(sizes), sizes)
+        none = np.zeros(0, dtype=np.int64)
+        return cls((), x, y, none, none).deal(clients, rows)
+
+    @classmethod
+    def join(cls, splits: Sequence["Split"]) -> "Split":
+        """The rows of several splits of the same clients, in that order within each client."""
+        first = splits[0]
+        x, y = np.concatenate([s.x for s in splits]), np.concatenate([s.y for s in splits])
+        columns = {key: np.concatenate([s.columns[key] for s in splits]) for key in first.columns}
+        offsets = starts_of(np.array([len(split.y) for split in splits]))
+        rows = np.concatenate([s.listed + at for s, at in zip(splits, offsets, strict=True)])
+        owners = np.concatenate([split.owners for split in splits])
+        whole = cls(first.clients, x, y, first.starts, first.sizes, columns)
+        sizes = np.bincount(owners, minlength=len(first))
+        return whole._take(first.clients, rows[np.argsort(owners, kind="stable")], sizes)
+
+    @property
+    def units(self) -> Indices | None:
+        """A number shared by the stored rows of one group or moment; None if all stand alone."""
+        return self.columns.get("unit")
+
+    @property
+    def times(self) -> Array | None:
+        return self.columns.get("time")
 
     @property
     def unit_count(self) -> int:
-        return len(self.y)
+        return len(self.y if self.units is None else np.unique(self.units))
 
-    def without_rows(self) -> "Split":
-        none = np.zeros(len(self.clients), dtype=np.int64)
-        return Split(self.clients, self.x[:0], self.y[:0], none, none)
+    @property
+    def listed(self) -> Indices:
+        """Every client's stored rows, client by client."""
+        return expand_ranges(self.starts, self.sizes)
+
+    @property
+    def owners(self) -> Indices:
+        """The client's position for each of `listed`."""
+        return np.repeat(np.arange(len(self.clients)), self.sizes)
+
+    @property
+    def is_shared(self) -> bool:
+        return int(self.sizes.sum()) != len(self.y)
+
+    def deal(self, clients: Sequence[str], rows: Sequence[Array]) -> "Split":
+        """Give client `i` a copy of the stored rows `rows[i]`."""
+        order = np.concatenate([np.asarray(own, dtype=np.int64) for own in rows])
+        return self._take(clients, order, np.array([len(own) for own in rows], dtype=np.int64))
+
+    def where(self, keep: Array | bool) -> "Split":
+        """A copy of those of the `listed` rows that are marked."""
+        keep = np.broadcast_to(keep, self.sizes.sum())
+        sizes = np.bincount(self.owners[keep], minlength=len(self))
+        return self._take(self.clients, self.listed[keep], sizes)
+
+    def _take(self, clients: Sequence[str], rows: Indices, sizes: Indices) -> "Split":
+        columns = {key: column[rows] for key, column in self.columns.items()}
+        return Split(tuple(clients), self.x[rows], self.y[rows], starts_of(sizes), sizes, columns)
 
     @cached_property
     def _positions(self) -> dict[str, int]:

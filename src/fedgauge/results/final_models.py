@@ -2,8 +2,7 @@
 
 from torch import Tensor, nn
 
-from fedgauge.data.splitting.merging import merge_into_training
-from fedgauge.data.transforms.rebuild import all_clients
+from fedgauge.data.transforms.rebuild import all_clients, merge_into_training
 from fedgauge.errors import FedgaugeError
 from fedgauge.models.network import WithReadout
 from fedgauge.results.model_files import SavedModels, describe_architecture

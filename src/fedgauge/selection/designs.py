@@ -8,13 +8,12 @@ import numpy as np
 
 from fedgauge.data import Federation
 from fedgauge.data.split import Array, Indices, Split, expand_ranges, starts_of
-from fedgauge.data.splitting.folds import dealt_folds, time_blocks, units_of
-from fedgauge.data.splitting.merging import merge_into_training
-from fedgauge.data.tables.assignment import TEST, TRAIN, UNUSED, VALIDATION, Assignment, assign
-from fedgauge.data.tables.client_table import Prepared, Table
+from fedgauge.data.splitting.parts import TEST, TRAIN, UNUSED, VALIDATION, Splittable, units_of
+from fedgauge.data.tables.assignment import assign
+from fedgauge.data.tables.client_table import Assignment, Prepared, Table
 from fedgauge.data.tables.findings import listed
 from fedgauge.data.tables.typing.columns import Labelled
-from fedgauge.data.transforms.rebuild import groups_of, map_splits
+from fedgauge.data.transforms.rebuild import groups_of, map_splits, merge_into_training
 from fedgauge.errors import FedgaugeError
 
 FOLDS = 5
@@ -64,11 +63,12 @@ def design_for_table(table: Table, seeds: Sequence[int], *, same_inputs: bool = 
     def cut(parts: Array) -> tuple[Federation, Indices]:
         prepared = table.federation(Assignment(parts))
         federation = _with_inputs_of(whole, prepared) if same_inputs else prepared.federation
-        return federation, prepared.rows["test"]
+        return federation, np.flatnonzero(parts == TEST)[
+            np.argsort(owners[parts == TEST], kind="stable")
+        ]
 
     owners = table.clients.values
-    together = table.group or table.time
-    units = units_of(owners, None if together is None else together.values)
+    units = table.splittable.units
     everything = _noting_shared_groups(whole.federation, table)
     if table.split is not None:
         given = assign(table)
@@ -76,7 +76,7 @@ def design_for_table(table: Table, seeds: Sequence[int], *, same_inputs: bool = 
         folds = [_fold(cut, owners, given.parts)]
         return Design("split", dict.fromkeys(seeds, folds), replace(everything, origin=origin))
     if table.time is not None:
-        blocks = time_blocks(owners, units, table.time.values, HISTORY_SHARES)
+        blocks = table.splittable.time_blocks(HISTORY_SHARES)
         # Histories of a few moments, such as five years, leave blocks empty.
         blocks = np.unique(blocks, return_inverse=True)[1]
         tested = range(2, max(blocks.max(), 2) + 1)
@@ -147,7 +147,7 @@ def design_for_federation(federation: Federation, seeds: Sequence[int]) -> Desig
             cut = _cutter(replace(pool, unseen=None), owners, index)
             folds = _cross(cut, owners, units, strata, seeds)
             return Design("nested_cv", folds, everything)
-        dealt = dealt_folds(owners, units, strata, FOLDS, seed=0)
+        dealt = Splittable(owners, strata, units).folds(FOLDS, seed=0)
         choosing = _cutter(pool, owners, index)(np.where(dealt == 0, VALIDATION, TRAIN))[0]
         choosing = replace(choosing, test=federation.test)
     groups = groups_of(federation)
@@ -180,7 +180,7 @@ def _cross(
     def parts(dealt: Indices, fold: int) -> Array:
         return np.select([dealt == fold, dealt == (fold + 1) % FOLDS], [TEST, VALIDATION], TRAIN)
 
-    dealings = {seed: dealt_folds(owners, units, strata, FOLDS, seed) for seed in seeds}
+    dealings = {seed: Splittable(owners, strata, units).folds(FOLDS, seed) for seed in seeds}
     return {
         seed: [_fold(cut, owners, parts(dealt, fold)) for fold in range(FOLDS)]
         for seed, dealt in dealings.items()

@@ -129,7 +129,7 @@ def select(procedure: Procedure, fold: Fold, seed: int) -> Plan[FoldResult]:
 
 
 def _without_test_rows(federation: Federation) -> Federation:
-    return replace(federation, test=federation.test.without_rows(), unseen=None)
+    return replace(federation, test=federation.test.where(False), unseen=None)
 
 
 def _choose_model(search: Search, problems: Mapping[str, Problem], protocol: Protocol) -> Plan[str]:

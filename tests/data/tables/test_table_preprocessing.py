@@ -8,7 +8,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fedgauge import FedgaugeError
-from fedgauge.data.tables.assignment import TRAIN, assign
+from fedgauge.data.splitting.parts import TRAIN
+from fedgauge.data.tables.assignment import assign
 from fedgauge.data.tables.encoding.new_rows import transform
 from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.options import Dialect

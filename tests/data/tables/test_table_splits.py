@@ -3,7 +3,11 @@ import pandas as pd
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
-from fedgauge.data.tables.assignment import TEST, TRAIN, UNUSED, VALIDATION, Assignment, assign
+import fedgauge as fg
+from fedgauge.data.splitting.parts import PARTS, TEST, TRAIN, UNUSED, VALIDATION
+from fedgauge.data.tables.assignment import assign
+from fedgauge.data.tables.client_table import Assignment
+from fedgauge.data.transforms.rebuild import merge_into_training
 
 
 def of_sizes(sizes, **columns):
@@ -78,7 +82,7 @@ def test_copies_of_a_row_leak_unless_kept_together(options, accuracy, load):
 
 def test_groups_that_span_clients_are_reported(load):
     federation = load(of_sizes([40, 40], person=np.arange(80) % 40), group="person")
-    assert "train in one client and test in another" in federation.origin.warnings[-1]
+    assert "has values in several clients" in federation.origin.warnings[-1]
 
 
 def test_a_split_column_is_followed(read):
@@ -103,13 +107,41 @@ def test_each_split_row_is_traced_to_its_table_row(frame, read):
     prepared = table.federation(Assignment(parts, unseen=("Bern",)))
     seen = prepared.federation
     assert (seen.rows, seen.origin.dropped) == (48, {"in no part of the split": 12})
-    for federation, rows in ((seen, prepared.rows), (seen.unseen, prepared.unseen_rows)):
+    for federation in (seen, seen.unseen):
         for part, split in federation.parts.items():
-            source = frame.iloc[rows[part]]
+            own = frame[(parts == PARTS[part]) & frame.site.isin(split.clients)]
+            source = own.sort_values("site", kind="stable")
             assert source.site.tolist() == np.repeat(split.clients, split.sizes).tolist()
             np.testing.assert_allclose(
                 federation.target_scale.restore(split.y), source.cost, rtol=1e-6
             )
+
+
+def test_groups_and_times_follow_their_rows_through_every_change(load):
+    frame = of_sizes([30, 30, 30]).assign(person=np.arange(90) // 3, day=np.arange(90.0))
+    federation = load(frame, group="person", time="day")
+    changed = [
+        federation,
+        merge_into_training(federation, "validation", "test"),
+        fg.data.pool_targets(federation),
+        fg.data.swap_targets(federation, share=0.5),
+        fg.data.add_drift(federation, phases=2, rounds_per_phase=1),
+        fg.data.repartition(federation, partition="iid", clients=2),
+    ]
+    for split in (split for each in changed for split in each.parts.values()):
+        rows = split.times.astype(int)
+        np.testing.assert_array_equal(split.units, rows // 3)
+        np.testing.assert_array_equal(split.x, changed[1].train.x[rows])
+
+
+@pytest.mark.parametrize(
+    ("role", "message"), [("group", "both training and test"), ("time", "lies before training")]
+)
+def test_a_given_split_that_ignores_dependence_gets_a_warning(load, role, message):
+    frame = of_sizes([12, 12]).assign(visit=np.arange(24) // 2 * 1.5)
+    for parts, is_torn in ((["train", "test"], True), (["train"] * 8 + ["test"] * 4, False)):
+        federation = load(frame.assign(part=np.resize(parts, 24)), split="part", **{role: "visit"})
+        assert any(message in each for each in federation.origin.warnings) == is_torn
 
 
 def test_a_client_without_usable_rows_is_named(load):

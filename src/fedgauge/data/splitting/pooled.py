@@ -57,7 +57,7 @@ def repartition(
     first, dealt = 0, []
     for split in splits:
         within = [own[(own >= first) & (own < first + len(split.y))] - first for own in rows]
-        dealt.append(Split.from_rows(rows.names, split.x, split.y, within))
+        dealt.append(split.deal(rows.names, within))
         first += len(split.y)
     train, validation, test = dealt
     if not train.sizes.all():

@@ -1,18 +1,26 @@
 """A table that has been read, from which any number of federations can be cut."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from fedgauge.data.federation import Federation, Origin
 from fedgauge.data.split import Array, Indices, Split, starts_of
-from fedgauge.data.tables.assignment import TEST, TRAIN, UNUSED, VALIDATION, Assignment
+from fedgauge.data.splitting.parts import PARTS, TRAIN, UNUSED, Splittable
 from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.options import Dialect
 from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
 from fedgauge.errors import FedgaugeError
 
-_PARTS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    parts: Array
+    """`TRAIN`, `VALIDATION`, `TEST` or `UNUSED` for each row of the table."""
+    unseen: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +29,6 @@ class Prepared:
     preprocessing: Preprocessing
     rows: dict[str, Indices]
     """`rows[part][i]` is the table's row that became row `i` of `federation.parts[part]`."""
-    unseen_rows: dict[str, Indices]
-    """The same for `federation.unseen`; empty without unseen clients."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +47,16 @@ class Table:
     def __len__(self) -> int:
         return len(self.clients.values)
 
+    @cached_property
+    def splittable(self) -> Splittable:
+        together = self.group or self.time
+        return Splittable(
+            owners=self.clients.values,
+            classes=self.target.values if isinstance(self.target, Labelled) else None,
+            together=None if together is None else together.values,
+            times=None if self.time is None else self.time.values,
+        )
+
     def federation(self, assignment: Assignment) -> Prepared:
         """Preprocessing is fitted on the training rows of the clients that are not unseen."""
         held_out = set(assignment.unseen)
@@ -51,9 +67,7 @@ class Table:
         fitted = Preprocessing.fit(self.features, self.target, self.clients, self.dialect, training)
         fitted.check_size(len(self))
         federation, rows = self._of_clients(~unseen, assignment.parts, fitted)
-        later, later_rows = (
-            self._of_clients(unseen, assignment.parts, fitted) if held_out else (None, {})
-        )
+        later = self._of_clients(unseen, assignment.parts, fitted)[0] if held_out else None
         dropped = dict(self.origin.dropped)
         if unused := int((assignment.parts == UNUSED).sum()):
             dropped["in no part of the split"] = unused
@@ -64,20 +78,23 @@ class Table:
             notes=(*self.origin.notes, *fitted.notes(self.features), *assignment.notes),
             warnings=self.origin.warnings + assignment.warnings,
         )
-        return Prepared(replace(federation, unseen=later, origin=origin), fitted, rows, later_rows)
+        return Prepared(replace(federation, unseen=later, origin=origin), fitted, rows)
 
     def _of_clients(
         self, chosen: Array, parts: Array, fitted: Preprocessing
     ) -> tuple[Federation, dict[str, Indices]]:
         owners = self.clients.values
         names = tuple(self.clients.labels[at] for at in np.flatnonzero(chosen))
+        columns = {} if self.splittable.together is None else {"unit": self.splittable.units}
+        columns |= {} if self.time is None else {"time": self.time.values}
         splits, rows = [], {}
-        for name, part in _PARTS.items():
+        for name, part in PARTS.items():
             own = np.flatnonzero((parts == part) & chosen[owners])
             own = rows[name] = own[np.argsort(owners[own], kind="stable")]
             sizes = np.bincount(owners[own], minlength=len(chosen))[chosen]
             x, y = fitted.inputs(self.features, own), fitted.targets(self.target.values[own])
-            splits.append(Split(names, x, y, starts_of(sizes), sizes))
+            carried = {key: column[own] for key, column in columns.items()}
+            splits.append(Split(names, x, y, starts_of(sizes), sizes, carried))
         train, validation, test = splits
         federation = Federation(
             train,

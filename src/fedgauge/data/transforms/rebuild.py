@@ -40,7 +40,7 @@ def map_clients(federation: Federation, change: ClientChange) -> Federation:
 
 
 def check_own_rows(federation: Federation) -> None:
-    if any(split.sizes.sum() != len(split.y) for split in federation.parts.values()):
+    if any(split.is_shared for split in federation.parts.values()):
         raise FedgaugeError("these clients share their rows; call pool_targets after other changes")
 
 
@@ -51,3 +51,18 @@ def groups_of(federation: Federation) -> list[Federation]:
 
 def all_clients(federation: Federation) -> tuple[str, ...]:
     return federation.clients + (federation.unseen.clients if federation.unseen else ())
+
+
+def merge_into_training(federation: Federation, *parts: str) -> Federation:
+    """Move these parts' rows to the training rows of the same clients.
+
+    Rows that clients share are a target, not their own data, and stay where they are. So does
+    everything under drift, where the order of the training rows has a meaning.
+    """
+    splits = federation.parts
+    owned = [part for part in parts if len(splits[part].y) and not splits[part].is_shared]
+    if not owned or federation.drift:
+        return federation
+    splits["train"] = Split.join([splits[part] for part in ("train", *owned)])
+    train, validation, test = (s.where(False) if p in owned else s for p, s in splits.items())
+    return replace(federation, train=train, validation=validation, test=test)

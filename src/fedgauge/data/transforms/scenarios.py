@@ -11,7 +11,7 @@ import numpy as np
 from fedgauge import _random
 from fedgauge.data.federation import Drift, Federation
 from fedgauge.data.split import Array, Split
-from fedgauge.data.transforms.rebuild import check_own_rows, map_clients, map_splits, with_note
+from fedgauge.data.transforms.rebuild import check_own_rows, map_splits, with_note
 from fedgauge.errors import FedgaugeError, check_choice, check_number
 
 DriftOrder = Literal["label", "input", "row"]
@@ -30,7 +30,7 @@ def pool_targets(federation: Federation) -> Federation:
             return split
         pool = federation.parts[part]
         sizes = np.full(len(split), len(pool.y), dtype=np.int64)
-        return Split(split.clients, pool.x, pool.y, np.zeros_like(sizes), sizes)
+        return replace(pool, clients=split.clients, starts=np.zeros_like(sizes), sizes=sizes)
 
     pooled = map_splits(federation, share)
     if unseen := federation.unseen:
@@ -61,7 +61,7 @@ def swap_targets(federation: Federation, *, share: float = 1.0, seed: int = 0) -
         ring = _random.generator(seed, "swap ring").permutation(len(split))
         for giver, taker in zip(ring, np.roll(ring, 1), strict=True):
             kept[taker] = np.concatenate([kept[taker], handed[giver]])
-        return Split.from_rows(split.clients, split.x, split.y, [np.sort(own) for own in kept])
+        return split.deal(split.clients, [np.sort(own) for own in kept])
 
     note = f"Each client handed {share:.0%} of its validation and test rows to another."
     return with_note(map_splits(federation, hand_on), note)
@@ -90,9 +90,9 @@ def add_drift(
             f"few for {phases} phases; use fewer phases or raise min_size"
         )
 
-    def reorder(name: str, part: str, x: Array, y: Array) -> tuple[Array, Array]:
-        if part != "train" or by == "row":
-            return x, y
+    def order_of(name: str, x: Array, y: Array) -> Array:
+        if by == "row":
+            return np.arange(len(y))
         rng = _random.generator(seed, "drift", name)
         first_target = y.reshape(len(y), -1)[:, 0]
         if by == "input":
@@ -101,8 +101,14 @@ def add_drift(
             along = rng.permutation(federation.outputs)[first_target]
         else:
             along = rng.choice([-1, 1]) * first_target
-        order = np.argsort(along, kind="stable")
-        return x[order], y[order]
+        return np.argsort(along, kind="stable")
 
+    def reorder(part: str, split: Split) -> Split:
+        if part != "train":
+            return split
+        rows = zip(split.items(), split.starts, strict=True)
+        return split.deal(split.clients, [at + order_of(name, *own) for (name, own), at in rows])
+
+    check_own_rows(federation)
     note = f"Training rows drift by {by}: {phases} phases of {rounds_per_phase} rounds each."
-    return with_note(replace(map_clients(federation, reorder), drift=drift), note)
+    return with_note(replace(map_splits(federation, reorder), drift=drift), note)
