@@ -1,11 +1,15 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 import torch
 from engine_cases import check_agreement, random_case
+
+from fedgauge.engines.cpu.fused import engine
+from fedgauge.engines.threads import in_parallel
 
 
 @pytest.mark.parametrize("seed", range(80))
@@ -20,15 +24,26 @@ def test_fused_engine_agrees_when_it_skips_zeros(seed):
 
 @pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("seed", range(8))
-def test_fused_results_do_not_depend_on_the_thread_count(seed, wide):
-    case = random_case(seed, wide)
-    torch.testing.assert_close(case.results("fused", 1), case.results("fused", 3), rtol=0, atol=0)
+def test_fused_results_do_not_depend_on_the_thread_count(seed, wide, monkeypatch):
+    case, counts = random_case(seed, wide), set()
+    alone = case.results("fused", 1)
+
+    def together(work, threads, limit):
+        counts.add(threads)
+        start = threading.Barrier(threads)
+        in_parallel(lambda thread: (start.wait(), work(thread)), threads, limit)
+
+    # These cases are too small for the engine to wake threads of its own accord.
+    monkeypatch.setattr(engine, "_WORK_PER_THREAD", 1)
+    monkeypatch.setattr(engine, "in_parallel", together)
+    torch.testing.assert_close(case.results("fused", 3), alone, rtol=0, atol=0)
+    assert counts == {3}
 
 
 def test_fused_kernel_agrees_at_the_narrowest_vector_width():
     program = (
         "from engine_cases import check_agreement\n"
-        "from fedgauge.engines.cpu.fused.vectors import LANES\n"
+        "from fedgauge.engines.cpu.ir import LANES\n"
         "[check_agreement(seed, ['fused']) for seed in range(40)]\n"
         "[check_agreement(seed, ['fused'], wide=True) for seed in range(20)]\n"
         "print(LANES)"

@@ -1,13 +1,12 @@
 """Room for large arrays."""
 
 import math
-import os
-import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -37,12 +36,10 @@ def empty_rows(like: Tensor) -> Tensor:
 
 @cache
 def total_memory(device: torch.device) -> int:
-    """In bytes, within a container's limit. Where the system does not tell, there is no limit."""
+    """In bytes, within a container's limit."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    memory = sys.maxsize
-    with suppress(AttributeError, ValueError, OSError):
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = int(psutil.virtual_memory().total)
     with suppress(ValueError, OSError):
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return memory

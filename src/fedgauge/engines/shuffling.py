@@ -3,18 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
-from numba import njit
 
 from fedgauge import _random
 from fedgauge.data.split import Indices, starts_of
 from fedgauge.engines.batches import Batches, Examples
+from fedgauge.engines.cpu.compiling import entry_point, helper
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
 
 def steps_per_epoch(sizes: Indices, batch_size: int) -> Indices:
-    """A short last batch counts: no row is dropped."""
+    """A short last batch counts: no example is dropped."""
     return -(-sizes // batch_size)
 
 
@@ -54,14 +54,14 @@ def draw_from_ranges(
     return Batches(examples, steps, *drawn)
 
 
-@njit(inline="always")
+@helper
 def _split_mix(state: np.uint64) -> np.uint64:
     z = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return z ^ (z >> np.uint64(31))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@entry_point
 def _shuffle(
     starts: Indices,
     sizes: Indices,

@@ -3,6 +3,7 @@
 import sys
 
 import joblib
+import psutil
 import torch
 
 from fedgauge.data import Federation
@@ -41,7 +42,7 @@ def points_at_once(slots: int, searches: int) -> int:
 def peak_memory() -> int | None:
     """Of this process so far, in bytes."""
     if sys.platform == "win32":
-        return None
+        return int(psutil.Process().memory_info().peak_wset)
     import resource
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

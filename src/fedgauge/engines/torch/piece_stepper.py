@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fedgauge.engines.allocation import empty_floats, empty_rows
+from fedgauge.engines.cpu.compiling import entry_point
 from fedgauge.engines.cpu.fused.records import Floats
-from fedgauge.engines.cpu.fused.vectors import entry_point
 from fedgauge.engines.optimizer import Descent, Stepper
 from fedgauge.models.layout import Layout
 

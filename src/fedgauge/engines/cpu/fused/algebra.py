@@ -2,15 +2,10 @@
 
 import numpy as np
 
-from fedgauge.engines.cpu.fused.target import LANES, TILE_ROWS, TILE_VECTORS
+from fedgauge.engines.cpu.compiling import helper
 from fedgauge.engines.cpu.fused.tiles import first_lanes_tile, last_lanes_tile, wide_tile
-from fedgauge.engines.cpu.fused.vectors import (
-    Pointer,
-    advance,
-    copy_vector,
-    helper,
-    transpose_square,
-)
+from fedgauge.engines.cpu.ir import LANES, TILE_ROWS, TILE_VECTORS
+from fedgauge.engines.cpu.vectors import Pointer, advance, copy_vector, transpose_square
 
 WIDE = LANES * TILE_VECTORS
 ZERO, ONE = np.float32(0), np.float32(1)

@@ -6,6 +6,7 @@ A client's result does not depend on the thread that computes it, or on the othe
 import numpy as np
 
 from fedgauge.data.split import Indices
+from fedgauge.engines.cpu.compiling import entry_point, helper
 from fedgauge.engines.cpu.fused.algebra import clear, copy, stride_for
 from fedgauge.engines.cpu.fused.passes import (
     add_gradient,
@@ -29,14 +30,7 @@ from fedgauge.engines.cpu.fused.update import (
     step_on_penalties,
     sums_into_velocity,
 )
-from fedgauge.engines.cpu.fused.vectors import (
-    Pointer,
-    address,
-    advance,
-    entry_point,
-    helper,
-    take_ticket,
-)
+from fedgauge.engines.cpu.vectors import Pointer, address, advance, take_ticket
 
 _BANKS = 5
 _BANK_COLUMNS = BLOCK + 16
@@ -110,7 +104,7 @@ def descend(
     stored, is_first = _bank(plain, scratch, np.int64(_BANKS)), True
     turned_row, turned_terms = _turned_rows(turned, scratch)
     for _ in range(len(queue)):
-        ticket = take_ticket(tickets)
+        ticket = take_ticket(address(tickets))
         if ticket >= len(queue):
             break
         client = queue[ticket]
@@ -171,7 +165,7 @@ def hessian_product(
     values, errors, spare = _banks(net, scratch)
     tangents, changes = _bank(net, scratch, np.int64(3)), _bank(net, scratch, np.int64(4))
     for _ in range(len(queue)):
-        ticket = take_ticket(tickets)
+        ticket = take_ticket(address(tickets))
         if ticket >= len(queue):
             break
         client = queue[ticket]
@@ -208,7 +202,7 @@ def predict(
     last, turned_row = len(plain.layers) - 1, _turned_rows(turned, scratch)[0]
     is_turned = may_skip = False
     for _ in range(len(queue)):
-        ticket = take_ticket(tickets)
+        ticket = take_ticket(address(tickets))
         if ticket >= len(queue):
             break
         client = queue[ticket]

@@ -7,6 +7,7 @@ A bank holds one such matrix for every level of the network.
 
 import numpy as np
 
+from fedgauge.engines.cpu.compiling import helper
 from fedgauge.engines.cpu.fused.algebra import (
     ONE,
     ZERO,
@@ -32,13 +33,12 @@ from fedgauge.engines.cpu.fused.records import (
 )
 from fedgauge.engines.cpu.fused.softmax import softmax_vector
 from fedgauge.engines.cpu.fused.sparse import add_sparse_product
-from fedgauge.engines.cpu.fused.target import LANES
-from fedgauge.engines.cpu.fused.vectors import (
+from fedgauge.engines.cpu.ir import LANES
+from fedgauge.engines.cpu.vectors import (
     Pointer,
     address,
     advance,
     fill_vector,
-    helper,
     prefetch,
     rectify_vectors,
     sum_vectors,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fedgauge.engines.cpu.fused.records import Net
-from fedgauge.engines.cpu.fused.target import LANES
+from fedgauge.engines.cpu.ir import LANES
 from fedgauge.engines.losses import Loss
 from fedgauge.models.network import Network
 

@@ -5,13 +5,14 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from fedgauge.engines.cpu.fused.target import (
+from fedgauge.engines.cpu.ir import (
     FLOATS,
     LANES,
+    SIZE,
     VECTOR,
     constant,
+    instruction,
     lanes,
     multiply_add,
     vector_at,
@@ -39,31 +40,24 @@ def _exp(builder: Any, gap: Any) -> Any:
     return builder.select(is_negligible, constant(0), builder.fmul(series, two_to_n))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def softmax_vector(_: Any, logits: Any, units: Any, stride: Any) -> Any:
+@instruction(types.void(FLOATS, SIZE, SIZE))
+def softmax_vector(builder: Any, logits: Any, units: Any, stride: Any) -> None:
     """In place, across `units` vectors that lie `stride` apart."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        logits, units, stride = arguments
+    def unit(loop: Any) -> tuple[Any, Any]:
+        at = vector_at(builder, logits, builder.mul(loop.index, stride))
+        return at, builder.load(at, align=4)
 
-        def unit(loop: Any) -> tuple[Any, Any]:
-            at = vector_at(builder, logits, builder.mul(loop.index, stride))
-            return at, builder.load(at, align=4)
-
-        top = cgutils.alloca_once_value(builder, constant(-math.inf))
-        total = cgutils.alloca_once_value(builder, constant(0))
-        with cgutils.for_range(builder, units) as loop:
-            logit, so_far = unit(loop)[1], builder.load(top)
-            builder.store(
-                builder.select(builder.fcmp_ordered(">", logit, so_far), logit, so_far), top
-            )
-        with cgutils.for_range(builder, units) as loop:
-            at, logit = unit(loop)
-            odds = _exp(builder, builder.fsub(logit, builder.load(top)))
-            builder.store(odds, at, align=4)
-            builder.store(builder.fadd(builder.load(total), odds), total)
-        with cgutils.for_range(builder, units) as loop:
-            at, odds = unit(loop)
-            builder.store(builder.fdiv(odds, builder.load(total)), at, align=4)
-
-    return types.void(FLOATS, types.int64, types.int64), generate
+    top = cgutils.alloca_once_value(builder, constant(-math.inf))
+    total = cgutils.alloca_once_value(builder, constant(0))
+    with cgutils.for_range(builder, units) as loop:
+        logit, so_far = unit(loop)[1], builder.load(top)
+        builder.store(builder.select(builder.fcmp_ordered(">", logit, so_far), logit, so_far), top)
+    with cgutils.for_range(builder, units) as loop:
+        at, logit = unit(loop)
+        odds = _exp(builder, builder.fsub(logit, builder.load(top)))
+        builder.store(odds, at, align=4)
+        builder.store(builder.fadd(builder.load(total), odds), total)
+    with cgutils.for_range(builder, units) as loop:
+        at, odds = unit(loop)
+        builder.store(builder.fdiv(odds, builder.load(total)), at, align=4)

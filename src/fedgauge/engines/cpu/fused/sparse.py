@@ -9,20 +9,22 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from fedgauge.engines.cpu.fused.target import (
+from fedgauge.engines.cpu.compiling import helper
+from fedgauge.engines.cpu.ir import (
     FLOATS,
     I64,
     LANES,
+    SIZE,
     call,
     constant,
     fetch,
+    instruction,
     multiply_add,
     splat,
     vector_at,
 )
-from fedgauge.engines.cpu.fused.vectors import Pointer, advance, helper, prefetch
+from fedgauge.engines.cpu.vectors import Pointer, advance, prefetch
 
 _WORD = 64
 _LINE = 16  # floats
@@ -30,23 +32,18 @@ _MOST_VECTORS = 8 if LANES == 16 else 14
 """Their sums fit the registers, and a word's rows of B that wide fit the first-level cache."""
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _nonzero_bits(_: Any, values: Any, count: Any) -> Any:
+@instruction(SIZE(FLOATS, SIZE))
+def _nonzero_bits(builder: Any, values: Any, count: Any) -> Any:
     """Of the first `count` values, NaN included. It reads a whole word's worth."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values, count = arguments
-        bits = I64(0)
-        for at in range(0, _WORD, LANES):
-            vector = builder.load(vector_at(builder, values, I64(at)), align=4)
-            found = builder.fcmp_unordered("!=", vector, constant(0))
-            piece = builder.zext(builder.bitcast(found, ir.IntType(LANES)), I64)
-            bits = builder.or_(bits, builder.shl(piece, I64(at)))
-        bits = builder.and_(bits, builder.lshr(I64(-1), builder.sub(I64(_WORD), count)))
-        # Empty assembly, or LLVM would put off this work and spill the compared vectors meanwhile.
-        return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [bits], side_effect=True)
-
-    return types.int64(FLOATS, types.int64), generate
+    bits = I64(0)
+    for at in range(0, _WORD, LANES):
+        vector = builder.load(vector_at(builder, values, I64(at)), align=4)
+        found = builder.fcmp_unordered("!=", vector, constant(0))
+        piece = builder.zext(builder.bitcast(found, ir.IntType(LANES)), I64)
+        bits = builder.or_(bits, builder.shl(piece, I64(at)))
+    bits = builder.and_(bits, builder.lshr(I64(-1), builder.sub(I64(_WORD), count)))
+    # Empty assembly, or LLVM would put off this work and spill the compared vectors meanwhile.
+    return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [bits], side_effect=True)
 
 
 def _add_terms(builder: Any, vectors: int, c: Any, a: Any, b: Any, b_row: Any, bits: Any) -> None:
@@ -74,21 +71,17 @@ def _add_terms(builder: Any, vectors: int, c: Any, a: Any, b: Any, b_row: Any, b
         builder.store(result, place, align=4)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _row_tile(_: Any, vectors: Any, c: Any, a: Any, b: Any, b_row: Any, bits: Any) -> Any:
+@instruction(types.void(SIZE, FLOATS, FLOATS, FLOATS, SIZE, SIZE))
+def _row_tile(builder: Any, vectors: Any, c: Any, a: Any, b: Any, b_row: Any, bits: Any) -> None:
     """c += a[k] * B[k] for each set bit k, of which there must be one, summed in registers."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        done = builder.append_basic_block()
-        widths = builder.switch(arguments[0], done)
-        for vectors in range(1, _MOST_VECTORS + 1):
-            builder.position_at_end(builder.append_basic_block())
-            widths.add_case(I64(vectors), builder.block)
-            _add_terms(builder, vectors, *arguments[1:])
-            builder.branch(done)
-        builder.position_at_end(done)
-
-    return types.void(types.int64, FLOATS, FLOATS, FLOATS, types.int64, types.int64), generate
+    done = builder.append_basic_block()
+    widths = builder.switch(vectors, done)
+    for width in range(1, _MOST_VECTORS + 1):
+        builder.position_at_end(builder.append_basic_block())
+        widths.add_case(I64(width), builder.block)
+        _add_terms(builder, width, c, a, b, b_row, bits)
+        builder.branch(done)
+    builder.position_at_end(done)
 
 
 @helper

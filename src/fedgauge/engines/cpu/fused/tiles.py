@@ -6,19 +6,20 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from fedgauge.engines.cpu.fused.target import (
+from fedgauge.engines.cpu.ir import (
     FLOATS,
     I32,
     I64,
     LANES,
+    SIZE,
     TILE_ROWS,
     TILE_VECTORS,
     VECTOR,
     call,
     constant,
     fetch,
+    instruction,
     lanes,
     multiply_add,
     splat,
@@ -58,8 +59,20 @@ def _tile(vectors: int, add_to_c: Callable[[Any, Totals, Any], None]) -> Any:
     because C is read in full before it is written.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        c, c_row, a, a_row, a_step, b, b_row, rows, columns, depth = arguments
+    @instruction(types.void(FLOATS, SIZE, FLOATS, SIZE, SIZE, FLOATS, SIZE, SIZE, SIZE, SIZE))
+    def tile(
+        builder: Any,
+        c: Any,
+        c_row: Any,
+        a: Any,
+        a_row: Any,
+        a_step: Any,
+        b: Any,
+        b_row: Any,
+        rows: Any,
+        columns: Any,
+        depth: Any,
+    ) -> None:
         last = builder.sub(rows, I64(1))
         numbers = [
             builder.select(builder.icmp_signed("<", I64(i), last), I64(i), last)
@@ -89,24 +102,6 @@ def _tile(vectors: int, add_to_c: Callable[[Any, Totals, Any], None]) -> Any:
         places = {(i, j): vector_at(builder, c_rows[i], I64(j * LANES)) for i, j in cells}
         totals = {places[cell]: builder.load(sums[cell]) for cell in cells}
         add_to_c(builder, totals, splat(builder, builder.trunc(columns, I32)))
-
-    @intrinsic  # type: ignore[untyped-decorator]
-    def tile(
-        _: Any,
-        c: Any,
-        c_row: Any,
-        a: Any,
-        a_row: Any,
-        a_step: Any,
-        b: Any,
-        b_row: Any,
-        rows: Any,
-        columns: Any,
-        depth: Any,
-    ) -> Any:
-        size = types.int64
-        signature = types.void(FLOATS, size, FLOATS, size, size, FLOATS, size, size, size, size)
-        return signature, generate
 
     return tile
 

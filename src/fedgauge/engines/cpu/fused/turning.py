@@ -7,10 +7,11 @@ only its anchor, shift and mask turned alike.
 
 import math
 
+from fedgauge.engines.cpu.compiling import helper
 from fedgauge.engines.cpu.fused.algebra import ZERO, clear, copy, transpose_unpadded
 from fedgauge.engines.cpu.fused.records import BIAS, INPUTS, OUTPUTS, WEIGHT, Data, Net
-from fedgauge.engines.cpu.fused.target import LANES
-from fedgauge.engines.cpu.fused.vectors import Pointer, address, advance, helper
+from fedgauge.engines.cpu.ir import LANES
+from fedgauge.engines.cpu.vectors import Pointer, address, advance
 
 # Below these, turning costs more than skipping zeros saves.
 _FEWEST_INPUTS, _FEWEST_UNITS, _FEWEST_EXAMPLES = 128, 32, 64

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from fedgauge.engines.cpu.compiling import helper
 from fedgauge.engines.cpu.fused.algebra import ONE, ZERO, blend, gate
 from fedgauge.engines.cpu.fused.records import Floats, Rule
-from fedgauge.engines.cpu.fused.vectors import Pointer, address, advance, helper
+from fedgauge.engines.cpu.vectors import Pointer, address, advance
 from fedgauge.engines.optimizer import ADAM_BETAS, ADAM_EPSILON, CLIP_EPSILON
 
 _BETA_1, _BETA_2 = ADAM_BETAS

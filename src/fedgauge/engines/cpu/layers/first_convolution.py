@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedgauge.engines.allocation import empty_floats
+from fedgauge.engines.cpu.compiling import entry_point, helper
 from fedgauge.engines.cpu.fused.records import Floats
-from fedgauge.engines.cpu.fused.vectors import address, entry_point, helper
 from fedgauge.engines.cpu.layers.images import (
     Gradients,
     Pair,
@@ -20,7 +20,7 @@ from fedgauge.engines.cpu.layers.images import (
     plain_convolution_backward,
 )
 from fedgauge.engines.cpu.layers.product import product
-from fedgauge.engines.cpu.layers.vector import WIDTH, load, repeat, store
+from fedgauge.engines.cpu.vectors import WIDTH, address, load, repeat, store
 
 _MOST_CHANNELS = 4
 

@@ -1,5 +1,8 @@
 """Chooses, call by call, which of a module's layers get a quicker version."""
 
+# `Function.apply` carries no types.
+# mypy: allow-untyped-calls
+
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -77,13 +80,19 @@ def _convolve(*arguments: Any, **options: Any) -> Any:
     elif spectral_convolution.suits(x, weight, padding):
         layer = spectral_convolution.SpectralConvolution
     elif sparse_convolution.suits(weight):
-        return _apply(sparse_convolution.SparseConvolution, x, weight, bias, padding)
+        return sparse_convolution.SparseConvolution.apply(x, weight, bias, padding)
     else:
         return None
     outputs = layer.apply(x, weight, bias, padding)
     # The layout must be the one PyTorch gives, since the module may go on to call `view`.
-    is_channels_last = x.stride(1) == 1 or (weight.stride(1) == 1 and weight[0, 0].numel() > 1)
+    is_channels_last = _is_channels_last(x) or (weight.stride(1) == 1 and weight[0, 0].numel() > 1)
     return outputs if is_channels_last else outputs.contiguous()
+
+
+def _is_channels_last(x: Tensor) -> bool:
+    """As PyTorch judges it: the axes lie in that order, with or without gaps."""
+    images, channels, down, across = x.stride()
+    return 0 < channels * x.shape[1] <= across and across * x.shape[3] <= down <= images
 
 
 def _is_valid_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Any) -> bool:
@@ -109,7 +118,7 @@ def _pool(
     settings = (kernel_size, 2), (stride or 2, 2), (padding, 0), (dilation, 1)
     halves = all(given in (wanted, (wanted, wanted)) for given, wanted in settings)
     suits = halves and not return_indices and x.ndim == 4 and pooling.suits(x)
-    return _apply(pooling.Pooling, x) if suits else None
+    return pooling.Pooling.apply(x) if suits else None
 
 
 def _linear(*arguments: Any, **options: Any) -> Any:
@@ -117,22 +126,18 @@ def _linear(*arguments: Any, **options: Any) -> Any:
         case (x, weight, bias) if (bias is None or bias.shape == weight.shape[:1]) and (
             sparse_linear.suits(x, weight)
         ):
-            return _apply(sparse_linear.SparseLinear, x, weight, bias)
+            return sparse_linear.SparseLinear.apply(x, weight, bias)
     return None
 
 
 def _flatten(x: Tensor, *arguments: Any, **options: Any) -> None:
     """Its errors come back with the channels first, which slows the ReLU before it tenfold."""
     if x.grad_fn and x.ndim == 4 and x.stride(1) == 1:
-        x.register_hook(_with_channels_last)  # type: ignore[no-untyped-call]
+        x.register_hook(_with_channels_last)
 
 
 def _with_channels_last(errors: Tensor | None) -> Tensor | None:
     return None if errors is None else errors.contiguous(memory_format=torch.channels_last)
-
-
-def _apply(layer: Any, *arguments: Any) -> Any:
-    return layer.apply(*arguments)
 
 
 _REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from fedgauge.engines.allocation import empty_floats
+from fedgauge.engines.cpu.compiling import entry_point
 from fedgauge.engines.cpu.fused.records import Floats
-from fedgauge.engines.cpu.fused.vectors import address, entry_point
 from fedgauge.engines.cpu.layers.images import as_array, as_images
-from fedgauge.engines.cpu.layers.vector import WIDTH, if_above, if_equal, load, repeat, store
+from fedgauge.engines.cpu.vectors import WIDTH, address, if_above, if_equal, load, repeat, store
 
 
 def suits(x: Tensor) -> bool:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fedgauge.engines.cpu.fused.vectors import Pointer, advance, helper
-from fedgauge.engines.cpu.layers.vector import WIDTH, load, repeat, store
+from fedgauge.engines.cpu.compiling import helper
+from fedgauge.engines.cpu.vectors import WIDTH, Pointer, advance, load, repeat, store
 
 Rows = tuple[Pointer, int]
 """A matrix's start, and the distance between its rows; at zero, all rows are the same."""

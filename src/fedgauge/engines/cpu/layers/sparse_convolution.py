@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedgauge.engines.cpu.compiling import entry_point
 from fedgauge.engines.cpu.fused.records import Floats
-from fedgauge.engines.cpu.fused.vectors import add_multiple, address, advance, entry_point
 from fedgauge.engines.cpu.layers.images import Gradients, Pair, as_array, plain_convolution_backward
+from fedgauge.engines.cpu.vectors import add_multiple, address, advance
 
 _DENSEST = 0.26
 """The share of non-zero errors up to which skipping beats PyTorch's dense pass."""

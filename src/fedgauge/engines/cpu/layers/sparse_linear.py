@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedgauge.engines.allocation import empty_floats
+from fedgauge.engines.cpu.compiling import entry_point, helper
 from fedgauge.engines.cpu.fused.records import Floats
-from fedgauge.engines.cpu.fused.vectors import address, advance, entry_point, helper, prefetch
 from fedgauge.engines.cpu.layers.images import Gradients, as_array
-from fedgauge.engines.cpu.layers.vector import WIDTH, load, repeat, store
+from fedgauge.engines.cpu.vectors import WIDTH, address, advance, load, prefetch, repeat, store
 
 _DENSEST = 0.7
 """The share of non-zero errors up to which skipping beats PyTorch's dense pass."""

@@ -13,15 +13,8 @@ import torch
 from torch import Tensor
 
 from fedgauge.engines.allocation import empty_floats
+from fedgauge.engines.cpu.compiling import entry_point, helper
 from fedgauge.engines.cpu.fused.records import Floats
-from fedgauge.engines.cpu.fused.vectors import (
-    Pointer,
-    address,
-    advance,
-    entry_point,
-    helper,
-    prefetch,
-)
 from fedgauge.engines.cpu.layers.images import (
     Gradients,
     Pair,
@@ -32,7 +25,16 @@ from fedgauge.engines.cpu.layers.images import (
     plain_convolution_backward,
 )
 from fedgauge.engines.cpu.layers.product import product
-from fedgauge.engines.cpu.layers.vector import WIDTH, load, repeat, store
+from fedgauge.engines.cpu.vectors import (
+    WIDTH,
+    Pointer,
+    address,
+    advance,
+    load,
+    prefetch,
+    repeat,
+    store,
+)
 
 _LARGEST_SHARE = 0.4
 """Of a direct convolution's arithmetic, up to which this one is the quicker."""

@@ -1,11 +1,14 @@
 """The processor's vector width, and shorthands for writing LLVM IR at that width."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic
 
 
 def _tile_for(features: str) -> tuple[int, int, int]:
@@ -22,23 +25,36 @@ LANES, TILE_ROWS, TILE_VECTORS = _tile_for(
     get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 )
 
-FLOATS = types.CPointer(types.float32)
+FLOATS, SIZE = types.CPointer(types.float32), types.int64
 I32, I64 = ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
-def vector_at(builder: Any, base: Any, offset: Any) -> Any:
-    return builder.bitcast(builder.gep(base, [offset]), VECTOR.as_pointer())
+def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Lets compiled code call a function that takes an IR builder, then its arguments as IR."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return emit(builder, *arguments)
+
+        return intrinsic(wraps(emit)(lambda *_, **__: (signature, generate)))
+
+    return define
+
+
+def vector_at(builder: Any, base: Any, offset: Any, width: int = LANES) -> Any:
+    kind = ir.VectorType(ir.FloatType(), width)
+    return builder.bitcast(builder.gep(base, [offset]), kind.as_pointer())
 
 
 def lanes(numbers: list[int]) -> Any:
     return ir.Constant(ir.VectorType(I32, len(numbers)), numbers)
 
 
-def splat(builder: Any, value: Any) -> Any:
-    blank = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+def splat(builder: Any, value: Any, width: int = LANES) -> Any:
+    blank = ir.Constant(ir.VectorType(value.type, width), ir.Undefined)
     single = builder.insert_element(blank, value, I32(0))
-    return builder.shuffle_vector(single, blank, lanes([0] * LANES))
+    return builder.shuffle_vector(single, blank, lanes([0] * width))
 
 
 def call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:

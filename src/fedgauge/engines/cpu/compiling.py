@@ -1,0 +1,31 @@
+"""How functions are compiled by Numba, and cached."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+# Without reference counting, threads that share an array do not fight over its counter.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_FASTMATH = {"contract", "reassoc"}  # The other flags would let NaN vanish and hide divergence.
+
+_HERE = Path(__file__).parent
+_SOURCES = [*sorted(_HERE.rglob("*.py")), _HERE.parent / "optimizer.py"]
+_SOURCES_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).digest()
+
+helper: Callable[[Any], Any] = njit(no_cpython_wrapper=True, fastmath=_FASTMATH, **_OPTIONS)
+"""For functions that only compiled code calls."""
+
+
+def entry_point(function: Callable[..., Any]) -> Any:
+    """For functions that Python calls. Where no folder can hold a cache, each process compiles."""
+    compiled = njit(fastmath=_FASTMATH, **_OPTIONS)(function)
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+        # Numba watches only the function's own file, but helpers and constants are compiled in.
+        index = compiled._cache._cache_file
+        index._source_stamp = index._source_stamp, _SOURCES_HASH
+    return compiled
