@@ -1,6 +1,8 @@
 """The errors that fedgauge raises on purpose, and the checks that word them."""
 
 import math
+import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -12,6 +14,14 @@ class FedgaugeError(ValueError):
 
 class FedgaugeWarning(UserWarning):
     """Input that works, but probably not as its author meant."""
+
+
+def warn(message: str) -> None:
+    """A `FedgaugeWarning` that points at the user's own line, however deep the call."""
+    level, frame, inside = 2, sys._getframe(1), ("fedgauge.", "torch.")
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(inside):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, FedgaugeWarning, stacklevel=level)
 
 
 def unknown(kind: str, given: object, known: Iterable[str]) -> FedgaugeError:

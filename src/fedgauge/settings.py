@@ -64,6 +64,7 @@ class Settings:
     lr_schedule: str | Schedule = "constant"
     loss: str | LossFunction | None = None
     class_weights: ClassWeights = None
+    ignore_label: int | str | None = None
     participation: float | Participation | Roster = 1.0
     evaluate_every: int | None = None
     engine: str = "auto"

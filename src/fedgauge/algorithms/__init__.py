@@ -4,6 +4,7 @@ from fedgauge.algorithms.apfl import APFL
 from fedgauge.algorithms.clustered_fl import ClusteredFL
 from fedgauge.algorithms.contextualization import Contextualization
 from fedgauge.algorithms.core import Algorithm, Clients, Personal, Setup, Shared, Update
+from fedgauge.algorithms.core.messages import Cohort
 from fedgauge.algorithms.data_interpolation import DataInterpolation
 from fedgauge.algorithms.ditto import Ditto
 from fedgauge.algorithms.fedadam import FedAdam, FedYogi
@@ -31,6 +32,8 @@ from fedgauge.algorithms.pooled import Pooled
 from fedgauge.algorithms.reptile import Reptile
 from fedgauge.algorithms.scaffold import Scaffold
 from fedgauge.algorithms.separate import Separate
+from fedgauge.engines.batches import Batches
+from fedgauge.models.layout import Layout
 
 __all__ = [
     "APFL",
@@ -40,8 +43,10 @@ __all__ = [
     "L2GD",
     "MAML",
     "Algorithm",
+    "Batches",
     "Clients",
     "ClusteredFL",
+    "Cohort",
     "Contextualization",
     "DataInterpolation",
     "Ditto",
@@ -59,6 +64,7 @@ __all__ = [
     "FedYogi",
     "KNNPer",
     "LGFedAvg",
+    "Layout",
     "LocalUpdate",
     "PFedMe",
     "PerFedAvg",

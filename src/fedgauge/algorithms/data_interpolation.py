@@ -8,9 +8,7 @@ from torch import Tensor
 
 from fedgauge import _random
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Shared, Update
-from fedgauge.algorithms.core.rows import (
-    as_trained,
-)
+from fedgauge.algorithms.core.rows import as_trained
 from fedgauge.algorithms.fedavg import FedAvg
 from fedgauge.data.split import expand_ranges
 from fedgauge.errors import check_count, check_number

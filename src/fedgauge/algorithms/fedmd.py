@@ -12,7 +12,6 @@ from fedgauge import _random
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
 from fedgauge.data.split import Indices
 from fedgauge.engines.batches import Batches, Examples
-from fedgauge.engines.losses import as_logits
 from fedgauge.errors import FedgaugeError, check_count
 
 _NEWCOMER_EPOCHS = 10
@@ -95,7 +94,7 @@ def _digest(server: Shared, clients: Clients, rows: Tensor, steps: Indices) -> T
         return rows
     batches = clients.draw(steps, draw="digest", within=_public_batch(server, clients))
     if clients.setup.federation.task == "classification":
-        targets = as_logits(server.consensus).softmax(dim=-1)
+        targets = clients.setup.form.logits(server.consensus).softmax(dim=-1)
     else:
         targets = server.consensus.reshape(batches.examples.y.shape)
     return clients.descend(rows, replace(batches, soft_targets=targets[batches.index]))

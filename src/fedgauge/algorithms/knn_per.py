@@ -7,12 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Personal, Setup, Shared, Update
-from fedgauge.algorithms.core.rows import (
-    as_trained,
-)
+from fedgauge.algorithms.core.rows import as_trained
 from fedgauge.algorithms.fedavg import FedAvg
-from fedgauge.engines.losses import as_logits
 from fedgauge.errors import FedgaugeError, check_count, check_number
+from fedgauge.scoring.form import STANDARD
 
 _QUERY_BLOCK = 1024
 
@@ -54,6 +52,11 @@ class KNNPer(Algorithm):
                 f"knn_per needs one label a row, not labels of shape {federation.train.y.shape[1:]}"
                 "; use fedavg, which fine-tunes instead"
             )
+        if setup.form != STANDARD:
+            raise FedgaugeError(
+                "knn_per takes no ignore_label, and needs logits, not probabilities; leave out "
+                "the model's final Sigmoid or Softmax"
+            )
         return super().start(setup)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
@@ -88,7 +91,7 @@ class _Memory(nn.Module):
         if self.targets.is_floating_point():
             mean = torch.einsum("nk,nk...->n...", votes, self.targets[nearest])
             return outputs.lerp(mean.reshape(outputs.shape), weight)
-        logits = as_logits(outputs)
+        logits = STANDARD.logits(outputs)
         mixed = ((1 - weight) * logits.softmax(dim=1)).scatter_add(
             1, self.targets[nearest], weight * votes
         )

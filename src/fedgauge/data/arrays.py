@@ -10,14 +10,20 @@ from fedgauge.data.split import Array, Split, starts_of
 from fedgauge.errors import FedgaugeError
 
 MAX_CLASS_LABEL = 1_000_000
+NO_LABEL = -100
+"""Marks padding in a sequence of labels, as in PyTorch."""
 _NUMERIC = "biuf"
+_SIGNS = ("-1", "1")
 
 
 def stack_clients(parts: Mapping[str, Any]) -> list[Split]:
     """One split for each of `parts`, whose "train" names the clients."""
     if not parts["train"]:
         raise FedgaugeError("train holds no client; pass {name: (x, y), ...}")
-    given = {part: _read_part(part, {} if by is None else by) for part, by in parts.items()}
+    columns: dict[str, list[Any]] = {}
+    given = {
+        part: _read_part(part, {} if by is None else by, columns) for part, by in parts.items()
+    }
     clients = tuple(given["train"])
     filled = [
         (f"{part} rows of client {name!r}", x, y)
@@ -54,7 +60,9 @@ def stack_clients(parts: Mapping[str, Any]) -> list[Split]:
     return splits
 
 
-def _read_part(part: str, by_client: Any) -> dict[str, tuple[Array, Array]]:
+def _read_part(
+    part: str, by_client: Any, columns: dict[str, list[Any]]
+) -> dict[str, tuple[Array, Array]]:
     if not isinstance(by_client, Mapping):
         raise FedgaugeError(f"{part} must be {{client: (x, y)}}, not {type(by_client).__name__}")
     pairs = {}
@@ -64,7 +72,10 @@ def _read_part(part: str, by_client: Any) -> dict[str, tuple[Array, Array]]:
             raise FedgaugeError(f"{part} names client {str(client)!r} twice; names are text")
         if not isinstance(pair, Sequence) or len(pair) != 2:
             raise FedgaugeError(f"the {where} must be a pair (x, y)")
-        x, y = (_as_array(values, where) for values in pair)
+        x, y = (
+            _as_array(_in_column_order(values, columns, what, where), where)
+            for what, values in zip(("input", "target"), pair, strict=True)
+        )
         if len(x) != len(y):
             raise FedgaugeError(f"the {where} have {len(x)} inputs but {len(y)} targets")
         if x.dtype.kind not in _NUMERIC:
@@ -77,13 +88,29 @@ def _read_part(part: str, by_client: Any) -> dict[str, tuple[Array, Array]]:
     return pairs
 
 
+def _in_column_order(values: Any, columns: dict[str, list[Any]], what: str, where: str) -> Any:
+    """Data frames are matched by name to the first one, whose names `columns` keeps."""
+    own = list(getattr(values, "column_names", getattr(values, "columns", ())))
+    if not own or own == (first := columns.setdefault(what, own)):
+        return values
+    if odd := [name for name in (*own, *first) if own.count(name) != first.count(name)]:
+        raise FedgaugeError(f"the {where} differ from the first in the {what} column {odd[0]!r}")
+    return values.select(first) if hasattr(values, "column_names") else values[first]
+
+
 def _as_array(values: Any, where: str) -> Array:
     if hasattr(values, "detach"):
-        values = values.detach().cpu().numpy()
+        tensor = values.to_dense()
+        is_narrow = tensor.is_floating_point() and tensor.element_size() < 4  # NumPy lacks some.
+        values = (tensor.float() if is_narrow else tensor).numpy(force=True)
+    elif hasattr(values, "toarray"):
+        values = values.toarray()
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        raise FedgaugeError(f"the {where} have a missing (masked) value")
     try:
         array = np.asarray(values)
         if array.dtype == object:
-            if any(value is None or value != value for value in array.flat):
+            if _has_missing(array):
                 raise FedgaugeError(f"the {where} have a missing value")
             array = np.array(array.tolist())
     except FedgaugeError:
@@ -95,26 +122,60 @@ def _as_array(values: Any, where: str) -> Array:
     return array
 
 
+def _has_missing(objects: Array) -> bool:
+    import pandas as pd
+
+    return bool(pd.isna(objects).any())
+
+
 def with_real_targets(split: Split) -> Split:
     if split.y.dtype.kind not in _NUMERIC:
         raise FedgaugeError("regression needs numeric targets; for text, use task='classification'")
     return split if split.y.dtype.kind == "f" else replace(split, y=split.y.astype(np.float64))
 
 
+def without_one_hot(splits: list[Split]) -> list[Split]:
+    """Labels that mark one class along their last axis become that class's number."""
+    first = splits[0].y
+    if first.ndim < 2 or first.shape[-1] < 2 or first.dtype.kind not in _NUMERIC:
+        return splits
+    labels = np.concatenate([split.y for split in splits])
+    if labels.min() < 0 or not np.allclose(labels.sum(-1), 1, atol=1e-3):
+        return splits
+    if not np.isin(labels, (0, 1)).all():
+        raise FedgaugeError(
+            "soft labels (class probabilities) are not supported; pass their argmax"
+        )
+    return [replace(split, y=split.y.argmax(-1)) for split in splits]
+
+
 def class_names_of(splits: Sequence[Split], also: Sequence[str]) -> tuple[str, ...]:
-    """Text labels in sorted order; for numbers, every label from 0 to the largest."""
+    """Text labels in sorted order; for numbers, -1 and 1, or all from 0 to the largest."""
     labels = np.unique(np.concatenate([split.y.reshape(-1) for split in splits]))
     if labels.dtype.kind not in _NUMERIC:
         return tuple(sorted({*labels.astype(str).tolist(), *also}))
     labels = labels.astype(np.float64)
-    if len(bad := labels[(labels < 0) | (labels % 1 != 0) | (labels > MAX_CLASS_LABEL)]):
+    if splits[0].y.shape[1:] not in ((), (1,)):
+        labels = labels[labels != NO_LABEL]
+    if len(bad := labels[(labels % 1 != 0) | (labels > MAX_CLASS_LABEL)]):
         raise FedgaugeError(
             f"class labels must be text or whole numbers from 0 to {MAX_CLASS_LABEL:,}, but one "
             f"is {bad[0]:g}; for real-valued targets pass task='regression'"
         )
-    names = tuple(str(label) for label in range(max(int(labels[-1]) + 1, len(also), 2)))
+    names = tuple(str(label) for label in range(max(int(labels.max(initial=1)) + 1, len(also))))
+    if np.isin(labels, (-1, 1)).all() and (-1 in labels or "-1" in also):
+        names = _SIGNS
+    elif labels.min(initial=0) < 0:
+        raise FedgaugeError(
+            f"class labels count from 0, or are -1 and 1, but one is {labels[0]:g}; pass them as "
+            f"text if it is a class, label padding in sequences {NO_LABEL}, drop rows without a "
+            "label, or for quantities pass task='regression'"
+        )
     if not set(also) <= set(names):
-        raise FedgaugeError("the training clients have numeric labels, the unseen ones text")
+        raise FedgaugeError(
+            f"the unseen clients have the class {min(set(also) - set(names))!r}, which does not "
+            "fit the training clients' numeric labels; pass all labels as text"
+        )
     return names
 
 
@@ -122,4 +183,6 @@ def with_numbered_labels(split: Split, class_names: tuple[str, ...]) -> Split:
     labels = split.y[:, 0] if split.y.shape[1:] == (1,) else split.y
     if labels.dtype.kind not in _NUMERIC:
         labels = np.searchsorted(class_names, labels.astype(str))
+    elif class_names == _SIGNS:
+        labels = np.where(labels == -1, 0, labels)
     return replace(split, y=labels.astype(np.int64))

@@ -10,10 +10,12 @@ import numpy as np
 
 from fedgauge import _random
 from fedgauge.data.arrays import (
+    NO_LABEL,
     class_names_of,
     stack_clients,
     with_numbered_labels,
     with_real_targets,
+    without_one_hot,
 )
 from fedgauge.data.split import Array, Split
 from fedgauge.errors import FedgaugeError, check_choice, check_count
@@ -107,10 +109,14 @@ class Federation:
         unseen: "Federation | None" = None,
         task: Task = "classification",
     ) -> "Federation":
-        """Build a federation from `{client: (x, y)}`, NumPy arrays or tensors, used as given.
+        """Build a federation from `{client: (x, y)}` for each part. Values are not scaled.
 
-        Class labels are whole numbers from 0, or text, which is numbered in sorted order. A client
-        may be missing from `validation` and `test`; it then has no score there.
+        `x` and `y` may be arrays, tensors, sparse matrices or data frames, whose columns are
+        matched by name. Class labels are whole numbers from 0, -1 and 1, one-hot vectors, or text,
+        which is numbered in sorted order. In sequences of labels, -100 marks padding.
+
+        A client may be missing from `validation` and `test`; it then has no score there. `unseen`
+        holds clients that join after training.
         """
         check_choice("task", task, ("classification", "regression"))
         if unseen is not None and not isinstance(unseen, Federation):
@@ -119,6 +125,7 @@ class Federation:
         if task == "regression":
             first, second, third = map(with_real_targets, splits)
             return cls(first, second, third, task, unseen=unseen)
+        splits = without_one_hot(splits)
         classes = class_names_of(splits, also=unseen.class_names if unseen else ())
         if unseen and unseen.task == task:
             unseen = unseen.with_classes(classes)
@@ -129,7 +136,10 @@ class Federation:
         """The same rows, numbered by a list of classes that includes all of this one's."""
         position = {name: index for index, name in enumerate(class_names)}
         renumber = np.array([position[name] for name in self.class_names], dtype=np.int64)
-        train, validation, test = (replace(s, y=renumber[s.y]) for s in self.parts.values())
+        train, validation, test = (
+            replace(split, y=np.where(split.y == NO_LABEL, NO_LABEL, renumber[split.y.clip(0)]))
+            for split in self.parts.values()
+        )
         return replace(self, train=train, validation=validation, test=test, class_names=class_names)
 
     @property

@@ -20,7 +20,7 @@ class Examples:
 
     @cached_property
     def arrays(self) -> tuple[Array, Array]:
-        """NumPy views, with the inputs as flat rows. For the CPU only."""
+        """NumPy views, with each example's inputs flat. For the CPU only."""
         return self.x.flatten(1).numpy(), self.y.numpy()
 
 
@@ -49,10 +49,10 @@ class Batches:
         cls, examples: Examples, index: Indices, sizes: Indices, keys: _random.Keys
     ) -> "Batches":
         """One batch for each client, made of its next `sizes[c]` entries of `index`."""
-        has_rows = sizes > 0
-        starts = starts_of(sizes)[has_rows]
-        steps = has_rows.astype(np.int64)
-        return cls(examples, steps, starts, sizes[has_rows], keys[has_rows], index)
+        has_examples = sizes > 0
+        starts = starts_of(sizes)[has_examples]
+        steps = has_examples.astype(np.int64)
+        return cls(examples, steps, starts, sizes[has_examples], keys[has_examples], index)
 
     @property
     def longest(self) -> int:

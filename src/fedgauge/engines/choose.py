@@ -50,7 +50,7 @@ def choose_engine(
 def _gains_from_stacking(network: Network) -> bool:
     traits = network.traits
     # Stacked dropout masks would depend on which clients share a chunk.
-    if traits.is_random or traits.couples_rows or network.layout.has_buffers:
+    if traits.is_random or traits.couples_examples or network.layout.has_buffers:
         return False
     if network.device.type != "cpu":
         return True
@@ -59,6 +59,9 @@ def _gains_from_stacking(network: Network) -> bool:
 
 def _try(engine: Engine, sample: Examples, warning: str) -> Exception | None:
     """`vmap` refuses some operations, and warns where it falls back to a slow loop."""
+    layers = engine.network.module.modules()
+    if any(any(m._get_backward_hooks()) or m._get_backward_pre_hooks() for m in layers):  # type: ignore[no-untyped-call]
+        return NotImplementedError("the model has backward hooks, which vmap skips")
     size = len(sample.x)
     index, sizes = np.tile(np.arange(size), 2), np.array([size, size])
     batch = Batches.whole(sample, index, sizes, np.zeros(2, dtype=np.uint64))

@@ -1,6 +1,7 @@
 """The operations that every engine gives."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import ClassVar
@@ -16,7 +17,10 @@ from fedgauge.models.network import Network
 
 
 class Engine(ABC):
-    """`rows` is `[clients, layout.size]`, possibly an expanded view, and is never changed."""
+    """A *row* is one client's weights as a flat vector; rows of data are *examples* here.
+
+    `rows` is `[clients, layout.size]`, possibly an expanded view, and is never changed.
+    """
 
     name: ClassVar[str]
     chunk_bytes: ClassVar[int] = 16 * 2**20
@@ -32,6 +36,11 @@ class Engine(ABC):
     def chunk_size(self) -> int:
         """Clients to handle at once. It ignores the thread count, which so cannot alter sums."""
         return max(self.smallest_chunk, min(self.chunk_bytes // self.network.start.nbytes, 4096))
+
+    def chunks(self, clients: int) -> Iterator[slice]:
+        """Consecutive pieces of nearly equal size, none larger than `chunk_size`."""
+        count = -(-clients // self.chunk_size)
+        return (slice(clients * at // count, clients * (at + 1) // count) for at in range(count))
 
     def running(self) -> AbstractContextManager[None]:
         """The thread settings under which to call this engine."""

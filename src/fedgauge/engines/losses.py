@@ -1,44 +1,37 @@
 """The training loss: a name, or the user's own function."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from fedgauge.data.arrays import NO_LABEL
 from fedgauge.errors import FedgaugeError, check_choice
+from fedgauge.scoring.form import STANDARD, Form
 from fedgauge.scoring.shapes import without_broadcasting
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
 
 
-def as_logits(outputs: Tensor) -> Tensor:
-    """A model with a single output gives the logit of class 1."""
-    if outputs.ndim > 1 and outputs.shape[-1] > 1:
-        return outputs
-    positive = outputs[:, None] if outputs.ndim == 1 else outputs
-    return torch.cat([torch.zeros_like(positive), positive], dim=-1)
-
-
-def _cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
-    log_probabilities = as_logits(outputs).log_softmax(-1)
+def _cross_entropy(form: Form, outputs: Tensor, targets: Tensor) -> Tensor:
+    log_probabilities = form.logits(outputs).log_softmax(-1)
     if targets.is_floating_point():
         return -(targets * log_probabilities).sum(-1)
-    return -log_probabilities.gather(-1, targets[..., None])[..., 0]
+    return -log_probabilities.gather(-1, form.with_padding_as(0, targets)[..., None])[..., 0]
 
 
 def _on_errors(penalty: Callable[[Tensor], Tensor]) -> LossFunction:
     return lambda outputs, targets: penalty(outputs.reshape(targets.shape) - targets)
 
 
-_LOSSES: dict[str, dict[str, LossFunction]] = {
-    "classification": {"cross_entropy": _cross_entropy},
-    "regression": {
-        "mse": _on_errors(torch.square),
-        "mae": _on_errors(torch.abs),
-        "huber": _on_errors(lambda e: functional.huber_loss(e, 0 * e.detach(), reduction="none")),
-    },
+_REGRESSION_LOSSES = {
+    "mse": _on_errors(torch.square),
+    "mae": _on_errors(torch.abs),
+    "huber": _on_errors(lambda e: functional.huber_loss(e, 0 * e.detach(), reduction="none")),
 }
 
 
@@ -47,17 +40,18 @@ class Loss:
     name: str
     """A built-in loss's name, or "custom"."""
     function: LossFunction
-    is_per_row: bool
+    is_per_example: bool
     """False for a function that returns its own mean; such a loss cannot be weighted or padded."""
     class_weights: Tensor | None = None
+    form: Form = STANDARD
 
     def mean(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         """Σ wᵢ lᵢ / Σ wᵢ, which is how PyTorch's cross-entropy treats class weights."""
-        if not self.is_per_row:
+        if not self.is_per_example:
             if weights is not None:
                 raise _needs_rows("row weights")
             return self.function(outputs, targets)
-        if weights is None and self.class_weights is None:
+        if weights is None and self.class_weights is None and self.form.ignored is None:
             return self.function(outputs, targets).mean()
         losses, shares = self._weighted(outputs, targets, weights)
         return _quotient(losses.sum(), shares.sum())
@@ -65,11 +59,11 @@ class Loss:
     def means(
         self, outputs: Tensor, targets: Tensor, weights: Tensor | None, sizes: list[int]
     ) -> Tensor:
-        """The `mean` of each consecutive run of `sizes` rows; zero for an empty one."""
+        """The `mean` of each consecutive run of `sizes` examples; zero for an empty one."""
         zeros = outputs.new_zeros(len(sizes))
         if not len(outputs):
             return zeros
-        if not self.is_per_row:
+        if not self.is_per_example:
             runs = zip(torch.split(outputs, sizes), torch.split(targets, sizes), strict=True)
             return torch.stack([self.mean(o, t, weights) if len(o) else zeros[0] for o, t in runs])
         owners = torch.repeat_interleave(torch.tensor(sizes, device=outputs.device))
@@ -79,11 +73,15 @@ class Loss:
     def _weighted(
         self, outputs: Tensor, targets: Tensor, weights: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """wᵢ lᵢ and wᵢ for each row."""
+        """wᵢ lᵢ and wᵢ for each example."""
         losses = self.function(outputs, targets).reshape(len(outputs), -1)
         shares = torch.ones_like(losses) if weights is None else weights[:, None].expand_as(losses)
-        if self.class_weights is not None and not targets.is_floating_point():
-            shares = shares * self.class_weights[targets].reshape(len(outputs), -1)
+        if not targets.is_floating_point():
+            labels = targets.reshape(len(outputs), -1)
+            if self.class_weights is not None:
+                shares = shares * self.class_weights[self.form.with_padding_as(0, labels)]
+            if self.form.ignored is not None and labels.shape == losses.shape:
+                shares = shares * ~self.form.is_padding(labels)
         return (shares * losses).sum(dim=1), shares.sum(dim=1)
 
 
@@ -101,15 +99,22 @@ def resolve_loss(
     outputs: Tensor,
     targets: Tensor,
     class_weights: Tensor | None,
+    form: Form = STANDARD,
 ) -> Loss:
     """Check `loss` on a sample of the model's `outputs` and their `targets`."""
     if not callable(loss):
-        name = loss or next(iter(_LOSSES[task]))
-        check_choice(f"{task} loss", name, _LOSSES[task])
-        return Loss(name, _LOSSES[task][name], True, class_weights)
+        known = {"cross_entropy": partial(_cross_entropy, form)}
+        losses = _REGRESSION_LOSSES if task == "regression" else known
+        name = loss or next(iter(losses))
+        check_choice(f"{task} loss", name, losses)
+        return Loss(name, losses[name], True, class_weights, form)
+    if isinstance(loss, nn.BCELoss) and task != "regression" and not form.are_probabilities:
+        raise FedgaugeError("BCELoss takes probabilities, so end the model in nn.Sigmoid()")
+    targets = form.with_padding_as(0, targets)
     function = without_broadcasting(loss, outputs, targets)
     try:
-        value = function(outputs, targets)
+        with torch.enable_grad():
+            value = function(outputs, targets)
     except Exception as error:  # The user's function can raise anything.
         raise FedgaugeError(
             f"the loss fails on outputs of shape {tuple(outputs.shape)} and {targets.dtype} "
@@ -117,6 +122,33 @@ def resolve_loss(
         ) from error
     if not isinstance(value, Tensor) or value.shape[:1] not in ((), outputs.shape[:1]):
         raise FedgaugeError("the loss must return a tensor: one value, or one value a row")
+    if value.requires_grad:
+        raise FedgaugeError(
+            "the loss reads parameters, but clients train copies of the model, which it cannot "
+            "see; for a penalty use weight_decay, and detach any constants"
+        )
     if class_weights is not None and value.ndim == 0:
         raise _needs_rows("class weights")
-    return Loss("custom", function, value.ndim > 0, class_weights)
+    if form.ignored is not None:
+        is_per_label = value.numel() == targets.numel()
+        label = 0 if is_per_label else _label_left_out(function, outputs, targets, form.ignored)
+        function = partial(_relabelled, function, form, label)
+    return Loss("custom", function, value.ndim > 0, class_weights, form)
+
+
+def _relabelled(loss: LossFunction, form: Form, label: int, outputs: Tensor, y: Tensor) -> Tensor:
+    return loss(outputs, form.with_padding_as(label, y))
+
+
+def _label_left_out(loss: LossFunction, outputs: Tensor, targets: Tensor, ignored: int) -> int:
+    """A loss that takes its own mean must skip padding itself: its gradient there is zero."""
+    for label in (ignored, NO_LABEL):
+        padded, leaf = torch.ones_like(targets), outputs.clone().requires_grad_()
+        padded[0], padded[1] = label, 0
+        with suppress(Exception), torch.enable_grad():  # The user's function can raise anything.
+            if not torch.autograd.grad(loss(leaf, padded).sum(), leaf)[0][0].any():
+                return label
+    raise FedgaugeError(
+        f"the loss counts padding (label {ignored}); give it an ignore_index, or let it return "
+        "one value for each label (reduction='none')"
+    )

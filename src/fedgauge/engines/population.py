@@ -1,4 +1,4 @@
-"""A federation's rows as tensors: the training clients first, then the unseen ones."""
+"""A federation's examples as tensors: the training clients first, then the unseen ones."""
 
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary

@@ -1,7 +1,7 @@
-"""A user's module seen as a function of a flat row."""
+"""A user's module seen as a function of a row: all its weights as one flat vector."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -11,34 +11,26 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedgauge.errors import FedgaugeError
+from fedgauge.models.copying import copy_for_training, for_predicting
 from fedgauge.models.layout import Entry, Layout
 from fedgauge.models.probe import probe
 from fedgauge.models.running import RunningCopy
 
 
 class Network:
-    """Wraps a private copy of `module`; `sample` holds a few input rows to try it on."""
+    """Wraps a private copy of `module`; `sample` holds a few examples' inputs to try it on."""
 
     def __init__(self, module: nn.Module, sample: Tensor, device: torch.device) -> None:
-        if not isinstance(module, nn.Module):
-            raise FedgaugeError(f"the model must be a torch.nn.Module, not {type(module).__name__}")
-        if any(map(nn.parameter.is_lazy, module.parameters())):
-            raise FedgaugeError("the model has lazy layers without weights; call it once first")
-        try:
-            self.module = copy.deepcopy(module).to(device)
-        except (RuntimeError, TypeError) as error:
-            raise FedgaugeError(f"the model must allow copy.deepcopy, but: {error}") from error
-        self.device = device
+        self.module, self.device = copy_for_training(module).to(device), device
         trainable = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
         if not trainable:
             raise FedgaugeError("the model has no trainable parameters")
-        self.dtype = next(iter(trainable.values())).dtype
-        if self.dtype not in (torch.float32, torch.float64):
-            raise FedgaugeError(f"the model's weights are {self.dtype}; use float32 or float64")
-        # Layers put in eval mode inside a training model are meant to stay so (frozen BatchNorm).
-        if not module.training:
-            self.module.train()
-        self.traits = probe(self.module, sample.to(device), self.dtype)
+        types = {weights.dtype for weights in trainable.values()}
+        if types not in ({torch.float32}, {torch.float64}):
+            found = " and ".join(sorted(map(str, types)))
+            raise FedgaugeError(f"the model's weights are {found}; use all float32 or all float64")
+        (self.dtype,) = types
+        self.traits = probe(self.module, sample.to(device), self.dtype, original=module)
         changing = {n: b for n, b in self.module.named_buffers() if n in self.traits.live_buffers}
         self.layout = self._lay_out(trainable, changing)
         tensors = [*trainable.values(), *changing.values()]
@@ -98,8 +90,15 @@ class Network:
         *,
         training: bool,
         channels_last: bool = False,
-    ) -> tuple[Tensor, Tensor]:
-        """The outputs for `x`, and the buffers as that pass leaves them."""
+        then: Callable[[Tensor], Any] = lambda outputs: outputs,
+    ) -> tuple[Any, Tensor]:
+        """What `then` makes of the outputs for `x`, and the buffers as that leaves them."""
+
+        def finish(outputs: Tensor) -> Any:
+            if len(x) == 1:  # A closing `squeeze()` takes the axis of examples too.
+                outputs = outputs.reshape(1, *self.traits.outputs.shape[1:])
+            return then(outputs)
+
         tensors = self._tensors(parameters)
         if channels_last:
             tensors = {
@@ -107,13 +106,11 @@ class Network:
                 for name, t in tensors.items()
             }
         tensors |= self._buffers(buffers)
-        outputs = self.running(tensors, x, training=training)
-        if len(x) == 1:  # A closing `squeeze()` takes the axis of rows too.
-            outputs = outputs.reshape(1, *self.traits.outputs.shape[1:])
+        result = self.running(tensors, x, finish, training=training)
         if self._buffer_types:
             flat = [tensors[name].detach().reshape(-1) for name in self._buffer_types]
             buffers = torch.cat([values.to(self.dtype) for values in flat])
-        return outputs, buffers
+        return result, buffers
 
     def build(self, row: Tensor) -> nn.Module:
         """A new module of the user's class with these weights, in eval mode."""
@@ -124,12 +121,12 @@ class Network:
         with torch.no_grad():
             for name, value in values.items():
                 targets[name].copy_(value)
-        return module.eval()
+        return for_predicting(module)
 
 
 @contextmanager
 def recording_input(layer: nn.Module, *, enabled: bool = True) -> Iterator[list[Tensor]]:
-    """Collects what `layer` is called on, one flat row an example."""
+    """Collects what `layer` is called on, flattened for each example."""
     seen: list[Tensor] = []
 
     def record(_: nn.Module, arguments: tuple[Any, ...]) -> None:

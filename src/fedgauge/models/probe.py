@@ -1,10 +1,13 @@
 """Finds out how a module behaves by running it, since its type cannot tell."""
 
 import copy
+import random
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -12,7 +15,11 @@ from torch.nn.utils.parametrize import is_parametrized
 from torch.overrides import TorchFunctionMode
 
 from fedgauge.errors import FedgaugeError
+from fedgauge.models.probabilities import gives_probabilities
+from fedgauge.models.running import refuse_alias
 from fedgauge.models.seeding import seeded
+
+_FIRST_DRAWS = np.random.RandomState(0).random(), random.Random(0).random()
 
 
 @dataclass(frozen=True)
@@ -26,17 +33,20 @@ class Traits:
     call_order: tuple[str, ...]
     """The modules that own parameters, by when each last ran."""
     is_random: bool
-    couples_rows: bool
-    """Whether a row's output depends on the rest of its batch, as with BatchNorm."""
+    draws_outside_torch: bool
+    """Whether it draws from NumPy's global generator, or Python's."""
+    couples_examples: bool
+    """Whether an example's output depends on the rest of its batch, as with BatchNorm."""
+    gives_probabilities: bool
 
 
-def probe(module: nn.Module, sample: Tensor, dtype: torch.dtype) -> Traits:
-    """Try a copy of `module`, which is in training mode, on at least three `sample` rows."""
+def probe(module: nn.Module, sample: Tensor, dtype: torch.dtype, original: nn.Module) -> Traits:
+    """Try `module`, a copy of `original` in training mode, on at least three examples."""
     candidates = [dtype] if sample.is_floating_point() else [torch.int64, dtype]
     failures = []
     for input_type in candidates:
         try:
-            return _observe(copy.deepcopy(module), sample.to(input_type))
+            return _observe(copy.deepcopy(module), sample.to(input_type), original)
         except FedgaugeError:
             raise
         except Exception as error:  # The user's forward can raise anything.
@@ -54,8 +64,9 @@ class _CallOrder(TorchFunctionMode):
     when it ends, a transformer's position embedding would pass for its last layer.
     """
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, original: nn.Module) -> None:
         self.names: dict[str, None] = {}
+        self._uncopied = {id(tensor) for tensor in original.parameters() if tensor.requires_grad}
         self._owners: dict[int, str] = {}
         for name, layer in module.named_modules():
             own = list(layer.parameters(recurse=False))
@@ -70,29 +81,35 @@ class _CallOrder(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         for argument in args:
+            if id(argument) in self._uncopied:
+                refuse_alias()
             if id(argument) in self._owners:
                 self._note(self._owners[id(argument)])
         return func(*args, **(kwargs or {}))
 
 
 @torch.no_grad()
-def _observe(module: nn.Module, sample: Tensor) -> Traits:
-    order = _CallOrder(module)
+def _observe(module: nn.Module, sample: Tensor, original: nn.Module) -> Traits:
+    order = _CallOrder(module, original)
     before = {name: buffer.clone() for name, buffer in module.named_buffers()}
+    places = [weights.data_ptr() for weights in module.parameters()]
 
-    with seeded(0, sample.device), order:
+    with seeded(0, sample.device, everywhere=True):
         state = _generator_state(sample.device)
-        outputs = module(sample.clone())
-        is_random = not torch.equal(state, _generator_state(sample.device))
-    if not isinstance(outputs, Tensor) or outputs.shape[:1] != sample.shape[:1]:
-        got = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+        with order:
+            outputs = module(sample.clone())
+        _check_outputs(outputs, sample)
+        call_order = tuple(order.names)
+        outside = (np.random.random(), random.random()) != _FIRST_DRAWS  # noqa: NPY002
+        is_random = outside or not torch.equal(state, _generator_state(sample.device))
+        with seeded(0, sample.device, everywhere=True) if is_random else nullcontext():
+            among_twins = module(sample[[0] * len(sample)])
+        are_probabilities = gives_probabilities(module, sample, outputs)
+    if places != [weights.data_ptr() for weights in module.parameters()]:
         raise FedgaugeError(
-            f"the model must return one tensor with a row for each input, but for {len(sample)} "
-            f"inputs it returned {got}"
+            "the model assigns new values to a parameter's .data as it runs; change them in "
+            "place, as with .data.copy_(), or use a parametrization"
         )
-    call_order = tuple(order.names)
-    with seeded(0, sample.device):
-        among_twins = module(sample[[0] * len(sample)])
 
     norms = {n for n, m in module.named_modules() if isinstance(m, _BatchNorm) and m.training}
     live = frozenset(
@@ -101,7 +118,18 @@ def _observe(module: nn.Module, sample: Tensor) -> Traits:
         if name.rpartition(".")[0] in norms or not torch.equal(buffer, before.get(name, buffer))
     )
     couples = bool(norms) or not torch.allclose(outputs[0], among_twins[0], rtol=1e-4, atol=1e-6)
-    return Traits(sample, outputs, live, call_order, is_random, couples)
+    return Traits(sample, outputs, live, call_order, is_random, outside, couples, are_probabilities)
+
+
+def _check_outputs(outputs: object, sample: Tensor) -> None:
+    if not isinstance(outputs, Tensor) or outputs.shape[:1] != sample.shape[:1]:
+        got = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+        raise FedgaugeError(
+            f"the model must return one tensor with a row for each input, but for {len(sample)} "
+            f"inputs it returned {got}"
+        )
+    if not outputs.is_floating_point():
+        raise FedgaugeError(f"the model must return real numbers, not {outputs.dtype}")
 
 
 def _generator_state(device: torch.device) -> Tensor:

@@ -1,11 +1,30 @@
 """Runs a copy of a module on tensors other than its own."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedgauge.errors import FedgaugeError
+
+
+def refuse_alias() -> NoReturn:
+    raise FedgaugeError(
+        "the model uses a parameter that it keeps in a list or closure, or does so again in the "
+        "backward pass, as activation checkpointing does. Read it from its layer in forward(); "
+        "checkpointing needs engine='auto' or 'reference'"
+    )
+
+
+class _Absent(Tensor):
+    """Stands for a weight between calls. A stale one in its place would silently not train."""
+
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
+        refuse_alias()
 
 
 class RunningCopy:
@@ -16,30 +35,43 @@ class RunningCopy:
     """
 
     def __init__(self, module: nn.Module, names: Sequence[str]) -> None:
-        shared: dict[int, Any] = {id(tensor): tensor for tensor in module.parameters()}
-        self.module = copy.deepcopy(module, shared)
-        self._switching = [layer for layer in self.module.modules() if layer.training]
-        own = dict([*self.module.named_parameters(), *self.module.named_buffers()])
-        name_of = {id(own[name]): name for name in names}
+        own, nothing = dict([*module.named_parameters(), *module.named_buffers()]), torch.empty(0)
+        self._absent = {name: nothing.as_subclass(_Absent) for name in names}
+        replaced: dict[int, Any] = {id(tensor): tensor for tensor in module.parameters()}
+        replaced |= {id(own[name]): tensor for name, tensor in self._absent.items()}
+        self.module = copy.deepcopy(module, replaced)
+        layers = list(self.module.modules())
+        for layer in layers:
+            if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+                layer.sparse = False  # The same gradient, in the form that a flat row needs.
+        self._switching = [layer for layer in layers if layer.training]
+        name_of = {id(tensor): name for name, tensor in self._absent.items()}
         self._slots: list[tuple[dict[str, Any], str, str]] = [
             (table, key, name_of[id(tensor)])
-            for layer in self.module.modules()
+            for layer in layers
             for table in (layer._parameters, layer._buffers)
             for key, tensor in table.items()
             if id(tensor) in name_of
         ]
 
-    def __call__(self, tensors: dict[str, Tensor], x: Tensor, *, training: bool) -> Tensor:
-        """A buffer that the module replaces, instead of changing it, is replaced in `tensors`."""
+    def __call__(
+        self,
+        tensors: dict[str, Tensor],
+        x: Tensor,
+        then: Callable[[Tensor], Any],
+        *,
+        training: bool,
+    ) -> Any:
+        """`then(outputs)`, while the module still holds `tensors`, for a backward pass that runs
+        it again. A buffer that it replaces, instead of changing it, is replaced in `tensors`.
+        """
         for layer in self._switching:
-            # One row has no batch statistics, so BatchNorm uses its running ones and keeps them.
+            # One example has no batch statistics, so BatchNorm uses and keeps its running ones.
             layer.training = training and not (len(x) == 1 and isinstance(layer, _BatchNorm))
-        originals = [table[key] for table, key, _ in self._slots]
         for table, key, name in self._slots:
             table[key] = tensors[name]
         try:
-            outputs: Tensor = self.module(x)
+            return then(self.module(x))
         finally:
-            for (table, key, name), original in zip(self._slots, originals, strict=True):
-                tensors[name], table[key] = table[key], original
-        return outputs
+            for table, key, name in self._slots:
+                tensors[name], table[key] = table[key], self._absent[name]

@@ -17,6 +17,7 @@ from fedgauge import models
 from fedgauge._files import FORMAT, read_json, write_atomically
 from fedgauge.algorithms.knn_per import KNNPer, _Memory
 from fedgauge.errors import FedgaugeError, unknown
+from fedgauge.models.copying import for_predicting
 from fedgauge.models.network import WithReadout
 
 _FACTS = ("task", "class_names", "target_scale", "preprocessing", "clients", "personal", "global")
@@ -124,4 +125,4 @@ def _filled(module: nn.Module, weights: Mapping[str, Tensor]) -> nn.Module:
         module.load_state_dict(weights)
     except RuntimeError as error:
         raise FedgaugeError(f"the saved weights do not fit the model: {error}") from error
-    return module.eval()
+    return for_predicting(module)

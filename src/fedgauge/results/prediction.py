@@ -12,8 +12,8 @@ from fedgauge.data.tables.encoding.new_rows import transform
 from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.findings import counted, listed
 from fedgauge.data.tables.options import Dialect
-from fedgauge.engines.losses import as_logits
 from fedgauge.errors import FedgaugeError
+from fedgauge.models.probabilities import class_probabilities
 from fedgauge.results.model_files import SavedModels
 
 if TYPE_CHECKING:
@@ -47,7 +47,9 @@ def predict_table(
         model = saved.global_model(blank) if client is None else saved.personal_model(client, blank)
         with torch.no_grad():
             inputs = torch.from_numpy(rows.x[own]).to(next(model.parameters()))
-            pieces.append(model(inputs).reshape(len(own), -1))
+            is_regression = facts["task"] == "regression"
+            found = model(inputs) if is_regression else class_probabilities(model, inputs)
+            pieces.append(found.reshape(len(own), -1))
     outputs = torch.cat(pieces).cpu()[np.argsort(np.concatenate(list(by_model.values())))]
 
     columns = {
@@ -61,7 +63,8 @@ def predict_table(
         )
     else:
         classes = facts["class_names"]
-        chances = as_logits(outputs.double())[:, : len(classes)].softmax(1).numpy()
+        chances = outputs[:, : len(classes)].numpy()
+        chances = chances / chances.sum(1, keepdims=True)
         columns["prediction"] = [classes[label] for label in chances.argmax(1)]
         columns |= {f"probability_{name}": chances[:, at] for at, name in enumerate(classes)}
     return pd.DataFrame(columns), warnings

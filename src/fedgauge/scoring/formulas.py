@@ -6,18 +6,20 @@ They equal scikit-learn's, which would take a call for each client in each round
 import numpy as np
 from scipy.special import log_softmax
 
+from fedgauge.data.arrays import NO_LABEL
 from fedgauge.data.split import Array, starts_of
 from fedgauge.scoring.predictions import Predictions, ratio
 
 
 def _by_label(given: Predictions) -> Predictions:
-    """One row for each label (each token, in a sequence), with one logit for each class."""
+    """One row for each label (each token that is not padding), with one logit for each class."""
     labels = int(np.prod(given.targets.shape[1:]))
     classes = int(np.prod(given.outputs.shape[1:])) // labels
     logits = given.outputs.reshape(given.targets.size, classes)
     if classes == 1:
         logits = np.concatenate([np.zeros_like(logits), logits], axis=1)
-    return Predictions(logits, given.targets.reshape(-1), given.sizes * labels)
+    flat = Predictions(logits, given.targets.reshape(-1), given.sizes * labels)
+    return flat.rows(flat.targets != NO_LABEL) if flat.targets.min(initial=0) < 0 else flat
 
 
 def _class_counts(given: Predictions) -> tuple[Array, Array, Array]:

@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedgauge.data.arrays import NO_LABEL
 from fedgauge.data.split import Array
 from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.scoring import formulas
+from fedgauge.scoring.form import Form
 from fedgauge.scoring.predictions import Predictions
 from fedgauge.scoring.shapes import without_broadcasting
 
@@ -87,7 +89,9 @@ METRICS = {
 MetricChoice = str | Metric | MetricFunction | None
 
 
-def resolve_metric(metric: MetricChoice, task: str, outputs: Tensor, targets: Tensor) -> Scorer:
+def resolve_metric(
+    metric: MetricChoice, task: str, outputs: Tensor, targets: Tensor, form: Form
+) -> Scorer:
     """Check `metric` on a sample of the model's `outputs` and their `targets`."""
     if metric is None or isinstance(metric, str):
         name = metric or next(iter(METRICS[task]))
@@ -98,8 +102,17 @@ def resolve_metric(metric: MetricChoice, task: str, outputs: Tensor, targets: Te
         raise FedgaugeError(f"metric must be a name or a function, not {own.function!r}")
     outputs, targets = outputs.cpu(), _varied(targets, task, outputs)
     function = without_broadcasting(own.function, outputs, targets)
+    outputs = form.standard(outputs)
 
     def score(outputs: Tensor, targets: Tensor) -> float:
+        if form.ignored is not None:
+            if not (is_kept := targets != NO_LABEL).any():
+                return math.nan
+            # Sequences become one long one, so that the function gets the axes it expects.
+            shape = (*[1] * (targets.ndim - 1), -1)
+            outputs = outputs[is_kept].reshape(*shape, *outputs.shape[targets.ndim :])
+            targets = targets[is_kept].reshape(shape)
+        outputs = form.as_returned(outputs)
         try:
             value = float(np.asarray(function(outputs, targets), dtype=np.float64).mean())
         except Exception as error:  # The user's function can raise anything.

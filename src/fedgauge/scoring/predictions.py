@@ -15,7 +15,10 @@ MODELS: tuple[Model, ...] = ("global", "personal")
 
 @dataclass(frozen=True)
 class Predictions:
-    """Rows are listed client by client. Regression values are in the target's original units."""
+    """Rows are listed client by client. Regression values are in the target's original units.
+
+    A classifier's outputs are logits with the classes last, and padding is labelled `NO_LABEL`.
+    """
 
     outputs: Array
     targets: Array

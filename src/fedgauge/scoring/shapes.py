@@ -2,12 +2,18 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 Function = Callable[[Tensor, Tensor], Any]
+
+_BINARY_CLASSES = nn.BCELoss, nn.BCEWithLogitsLoss
+_BINARY_FUNCTIONS = functional.binary_cross_entropy, functional.binary_cross_entropy_with_logits
 
 
 def without_broadcasting(function: Function, outputs: Tensor, targets: Tensor) -> Function:
@@ -16,16 +22,19 @@ def without_broadcasting(function: Function, outputs: Tensor, targets: Tensor) -
     Shapes [n] and [n, 1] silently combine to [n, n]. That happens if the two are passed as they
     are, and also if they are aligned for a function that aligns them itself.
     """
+    is_binary = isinstance(function, _BINARY_CLASSES) or function in _BINARY_FUNCTIONS
     if outputs.numel() != targets.numel():
-        return function
+        is_one_hot = is_binary and outputs.shape[:-1] == targets.shape
+        return partial(_on_one_hot_labels, function) if is_one_hot else function
     own = outputs.shape[1:]
 
     def aligned(outputs: Tensor, targets: Tensor) -> Any:
-        wanted = targets.to(outputs.dtype) if _needs_real_labels(function) else targets
+        wanted = targets.to(outputs.dtype) if is_binary else targets
         return function(outputs.reshape(targets.shape), wanted)
 
     def as_returned(outputs: Tensor, targets: Tensor) -> Any:
-        return function(outputs.reshape(len(outputs), *own), targets)
+        is_reshaped = outputs.ndim != 1 + len(own)
+        return function(outputs.reshape(len(outputs), *own) if is_reshaped else outputs, targets)
 
     def trouble(candidate: Function) -> tuple[bool, int, int]:
         # PyTorch's own losses warn when they broadcast.
@@ -39,11 +48,9 @@ def without_broadcasting(function: Function, outputs: Tensor, targets: Tensor) -
     return min(aligned, as_returned, key=trouble)
 
 
-def _needs_real_labels(function: Function) -> bool:
-    return (
-        isinstance(function, nn.BCEWithLogitsLoss)
-        or function is nn.functional.binary_cross_entropy_with_logits
-    )
+def _on_one_hot_labels(function: Function, outputs: Tensor, labels: Tensor) -> Any:
+    classes = torch.arange(outputs.shape[-1], device=labels.device)
+    return function(outputs, (labels[..., None] == classes).to(outputs.dtype))
 
 
 class _Largest(TorchFunctionMode):

@@ -27,7 +27,8 @@ from fedgauge.selection.shortlist import (
     default_settings,
 )
 from fedgauge.selection.tuning import Protocol
-from fedgauge.sites.fit_checks import try_on_sample
+from fedgauge.settings import Settings
+from fedgauge.sites.fit_checks import form_of, try_on_sample
 
 _MODEL_TRIALS = 4
 
@@ -99,7 +100,8 @@ def plan_comparison(
 def scorer_for(problem: Problem, search: Search) -> Scorer:
     network, sample = try_on_sample(problem.federation, problem.model, torch.device("cpu"))
     task, metric = problem.federation.task, search.settings.get("metric")
-    return resolve_metric(metric, task, network.traits.outputs, sample.y)
+    form = form_of(problem.federation, network, Settings(**search.settings))
+    return resolve_metric(metric, task, network.traits.outputs, sample.y, form)
 
 
 class _RehearsedError(Exception):

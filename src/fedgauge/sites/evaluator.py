@@ -1,6 +1,6 @@
 """Personalizes copies of the models and scores them. It never changes the training state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from fedgauge import _random
 from fedgauge.algorithms.core import Algorithm, Clients, FineTune, Personal, Setup, Shared
 from fedgauge.algorithms.core.fine_tune import Shortened
 from fedgauge.algorithms.core.state import ClientStore
+from fedgauge.data.arrays import NO_LABEL
 from fedgauge.data.split import Array, Indices
 from fedgauge.engines.allocation import Collector
 from fedgauge.engines.batches import Batches
@@ -69,7 +70,8 @@ class Evaluator:
         if asked is not None and shares is not None:
             asked = Shortened(**asdict(asked), shares=shares)
         clients = Clients(self.setup, store, indices, personalization=asked)
-        made = self.algorithm.personalize(server, clients)
+        with self.algorithm._seeded(self.setup, "personalize", int(indices[0])):
+            made = self.algorithm.personalize(server, clients)
         personal = made if isinstance(made, Personal) else Personal(made)
         return replace(personal, rows=clients.expand(personal.rows)), clients
 
@@ -92,7 +94,7 @@ class Evaluator:
         }
         norms, distances = Collector(len(indices)), Collector(len(indices))
         lengths, cost = self._choose(server, store, indices) if self._clients_choose else (None, 0)
-        for places in chunks(np.arange(len(indices)), self.setup.engine.chunk_size):
+        for places in self.setup.engine.chunks(len(indices)):
             chunk, shares = indices[places], None if lengths is None else lengths.shares[places]
             personal, clients = self.personalize(server, store, chunk, shares)
             cost += clients.gradient_evaluations
@@ -135,12 +137,9 @@ class Evaluator:
         """One model's validation scores and their cost, with nothing else computed."""
         passes, cost = 1, 0
         if model == "global":
-            outputs = [
-                (clients := Clients(self.setup, store, chunk)).predict(
-                    server.model, clients.validation_rows
-                )
-                for chunk in chunks(indices, self.setup.engine.chunk_size)
-            ]
+            chunks = self.setup.engine.chunks(len(indices))
+            groups = (Clients(self.setup, store, indices[places]) for places in chunks)
+            outputs = [clients.predict(server.model, clients.validation_rows) for clients in groups]
             given = self._predictions(torch.cat(outputs), "validation", indices)
         elif self._clients_choose:
             lengths, cost = self._choose(server, store, indices)
@@ -204,7 +203,8 @@ class Evaluator:
         """The personal models' validation predictions, and what personalizing cost."""
         sizes = self.setup.population.parts["validation"].sizes
         outputs, cost = Collector(sizes[indices].sum()), 0
-        for chunk in chunks(indices, self.setup.engine.chunk_size):
+        for places in self.setup.engine.chunks(len(indices)):
+            chunk = indices[places]
             shares = None if share is None else np.full(len(chunk), share)
             personal, clients = self.personalize(server, store, chunk, shares)
             outputs.append(_predict(personal, clients, clients.validation_rows))
@@ -213,8 +213,9 @@ class Evaluator:
 
     def _predictions(self, outputs: Tensor, part: str, indices: Indices) -> Predictions:
         rows, federation = self.setup.population.parts[part], self.setup.federation
-        values = outputs.cpu().numpy()
-        targets = rows.examples.y[torch.from_numpy(rows.index(indices))].cpu().numpy()
+        labels = rows.examples.y[torch.from_numpy(rows.index(indices))]
+        values = self.setup.form.standard(outputs).cpu().numpy()
+        targets = self.setup.form.with_padding_as(NO_LABEL, labels).cpu().numpy()
         if federation.task == "regression":
             values, targets = map(federation.target_scale.restore, (values, targets))
         return Predictions(values, targets, rows.sizes[indices])
@@ -230,9 +231,3 @@ def _predict(personal: Personal, clients: Clients, rows: Batches) -> Tensor:
         personal.readouts, torch.split(outputs, sizes), torch.split(features, sizes), strict=True
     )
     return torch.cat([readout(own, hidden) if len(own) else own for readout, own, hidden in pieces])
-
-
-def chunks(indices: Indices, largest: int) -> Iterator[Indices]:
-    """Consecutive pieces of nearly equal size."""
-    if len(indices):
-        yield from np.array_split(indices, -(-len(indices) // largest))

@@ -1,15 +1,20 @@
 """Checks that a model, a loss and a metric fit the data, before any training."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedgauge.data import Federation
+from fedgauge.data.arrays import NO_LABEL
+from fedgauge.data.transforms.rebuild import groups_of
 from fedgauge.engines.batches import Examples
 from fedgauge.engines.population import as_tensor, examples_for
-from fedgauge.errors import FedgaugeError
+from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.models.network import Network
-from fedgauge.settings import ClassWeights
+from fedgauge.scoring.form import STANDARD, Form
+from fedgauge.settings import ClassWeights, Settings
 
 
 def try_on_sample(
@@ -23,37 +28,78 @@ def try_on_sample(
     return network, examples_for(network, train.x[rows], train.y[rows])
 
 
-def check_outputs(federation: Federation, outputs: Tensor, targets: Tensor) -> None:
-    """What the built-in losses and metrics need. The fused kernel relies on it for its bounds."""
-    got, wanted = tuple(outputs.shape[1:]), tuple(targets.shape[1:])
+def form_of(federation: Federation, network: Network, settings: Settings) -> Form:
+    """How to read the outputs and labels. The fused kernel relies on the checks for its bounds."""
+    got, wanted = tuple(network.traits.outputs.shape[1:]), federation.train.y.shape[1:]
+    # The user's own loss and metric may read outputs of any shape.
+    is_free = callable(settings.loss) and not isinstance(settings.metric, str | None)
     if federation.task == "regression":
-        if outputs.numel() != targets.numel():
+        if settings.ignore_label is not None:
+            raise FedgaugeError("ignore_label applies to classification only")
+        if math.prod(got) != math.prod(wanted) and not is_free:
             raise FedgaugeError(
                 f"the model's outputs have shape {got}, but the targets have shape {wanted or (1,)}"
             )
-        return
-    classes = len(federation.class_names)
-    is_single_logit = classes <= 2 and got in ((*wanted, 1), ())
-    if not is_single_logit and (not got or got[:-1] != wanted or got[-1] < classes):
+        return STANDARD
+    ignored = _ignored_label(federation, settings)
+    classes = _classes_needed(federation, ignored)
+
+    def fits(width: tuple[int, ...], rest: tuple[int, ...]) -> bool:
+        return rest == wanted and (math.prod(width) >= classes or classes <= 2)
+
+    fits_last = fits(got[-1:], got[:-1])
+    fits_second = len(got) > 1 and fits(got[:1], got[1:])
+    if not (fits_last or fits_second or is_free):
+        hint = ""
+        if got == wanted:
+            hint = "; for several yes-or-no labels a row (multi-label), add a last axis of size 1"
+        elif not (federation.train.y == 0).any():
+            hint = "; no label is 0, so if the classes count from 1, subtract 1"
         raise FedgaugeError(
-            f"the model's outputs have shape {got}, but {classes} classes need {(*wanted, classes)}"
+            f"the model's outputs have shape {got}, but {classes} classes need "
+            f"{(*wanted, classes)}{hint}"
         )
+    wants_second = isinstance(settings.loss, nn.CrossEntropyLoss | nn.NLLLoss)
+    is_second = fits_second and (wants_second or not fits_last)
+    return Form(
+        network.traits.gives_probabilities and (fits_last or fits_second), is_second, ignored
+    )
+
+
+def _ignored_label(federation: Federation, settings: Settings) -> int | None:
+    names, given = federation.class_names, settings.ignore_label
+    if given is not None and str(given) != str(NO_LABEL):
+        check_choice("ignore_label", str(given), names)
+        return names.index(str(given))
+    if 0 <= (index := getattr(settings.loss, "ignore_index", NO_LABEL)) < len(names):
+        return index
+    labels = (split.y for group in groups_of(federation) for split in group.parts.values())
+    return NO_LABEL if any(y.ndim > 1 and y.min(initial=0) < 0 for y in labels) else None
+
+
+def _classes_needed(federation: Federation, ignored: int | None) -> int:
+    """Padding needs no output if it is labelled beyond the classes, as 255 often is."""
+    if ignored != len(federation.class_names) - 1:
+        return len(federation.class_names)
+    labels = (split.y for group in groups_of(federation) for split in group.parts.values())
+    return 1 + max(int(y.max(initial=0, where=y != ignored)) for y in labels)
 
 
 def resolve_class_weights(
-    given: ClassWeights, federation: Federation, network: Network
+    given: ClassWeights, federation: Federation, network: Network, form: Form
 ) -> Tensor | None:
     """ "balanced" weights by inverse frequency among all training clients' training rows."""
     if given is None:
         return None
     if federation.task != "classification":
         raise FedgaugeError("class_weights apply to classification only")
-    classes = len(federation.class_names)
+    classes = _classes_needed(federation, form.ignored)
     wanted = f'class_weights must be "balanced" or {classes} numbers of at least 0, not {given!r}'
     if isinstance(given, str):
         if given != "balanced":
             raise FedgaugeError(wanted)
-        counts = np.bincount(federation.train.y.reshape(-1), minlength=classes)
+        labels = federation.train.y
+        counts = np.bincount(labels[(labels >= 0) & (labels != form.ignored)], minlength=classes)
         given = counts.sum() / (classes * np.maximum(counts, 1))
     try:
         weights = torch.as_tensor(given, dtype=network.dtype, device=network.device).contiguous()

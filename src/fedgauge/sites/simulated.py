@@ -15,7 +15,7 @@ from fedgauge.scoring.metrics import resolve_metric
 from fedgauge.scoring.predictions import Predictions
 from fedgauge.settings import Settings
 from fedgauge.sites.evaluator import Evaluator
-from fedgauge.sites.fit_checks import check_outputs, resolve_class_weights, try_on_sample
+from fedgauge.sites.fit_checks import form_of, resolve_class_weights, try_on_sample
 from fedgauge.sites.questions import Answer, Answers, Question, Site
 from fedgauge.sites.sites import EngineAdapter, Overview, Predictor, Sites
 from fedgauge.sites.trainees import Trainees
@@ -82,11 +82,10 @@ class SimulatedSites(Sites):
         device = choose_device(settings.device, settings.engine)
         network, sample = try_on_sample(federation, model, device)
         outputs, task = network.traits.outputs, federation.task
-        if not callable(settings.loss) or isinstance(settings.metric, str | None):
-            check_outputs(federation, outputs, sample.y)
-        weights = resolve_class_weights(settings.class_weights, federation, network)
-        objective = resolve_loss(settings.loss, task, outputs, sample.y, weights)
-        scorer = resolve_metric(settings.metric, task, outputs, sample.y)
+        form = form_of(federation, network, settings)
+        weights = resolve_class_weights(settings.class_weights, federation, network, form)
+        objective = resolve_loss(settings.loss, task, outputs, sample.y, weights, form)
+        scorer = resolve_metric(settings.metric, task, outputs, sample.y, form)
         threads = threads or default_threads()
         engine = choose_engine(settings.engine, network, objective, sample, threads)
         setup = Setup(

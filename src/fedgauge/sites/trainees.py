@@ -1,7 +1,6 @@
 """The clients' half of a training run. The round loop reaches their rows only through it."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,8 +36,8 @@ class Trainees:
         algorithm, everyone = self.algorithm, cohort.indices.cpu().numpy()
         pieces: dict[str, list[Tensor]] = {}
         cost, is_finite = 0, True
-        size = len(everyone) if algorithm.in_lockstep else self.setup.engine.chunk_size
-        for places in _chunks(len(everyone), size):
+        chunks = [slice(None)] if algorithm.in_lockstep else self.setup.engine.chunks(len(everyone))
+        for places in chunks:
             indices = everyone[places]
             clients = Clients(
                 self.setup,
@@ -70,15 +69,10 @@ class Trainees:
         """Nothing of theirs is sent or counted, and their divergence costs only their scores."""
         setup = self.setup
         unseen = setup.clients + np.flatnonzero(setup.population.train.sizes[setup.clients :])
-        for places in _chunks(len(unseen), setup.engine.chunk_size):
+        for places in setup.engine.chunks(len(unseen)):
             clients = Clients(setup, store, unseen[places], round=cohort.round, lr=cohort.lr)
             self.algorithm.client_step(server, clients)
             _store_state(store, clients)
-
-
-def _chunks(count: int, largest: int) -> Iterator[slice]:
-    pieces = -(-count // largest)
-    return (slice(count * at // pieces, count * (at + 1) // pieces) for at in range(pieces))
 
 
 def _weighted_sum(weights: Tensor, values: Tensor) -> Tensor:

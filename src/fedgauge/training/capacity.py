@@ -2,14 +2,13 @@
 
 import shutil
 import tempfile
-import warnings
 
 from fedgauge.algorithms import FedAMP
 from fedgauge.algorithms.core import Algorithm, Setup
 from fedgauge.algorithms.core.shelf import BUDGET_VARIABLE
 from fedgauge.algorithms.core.state import ClientStore
 from fedgauge.engines.allocation import describe_bytes, total_memory
-from fedgauge.errors import FedgaugeError, FedgaugeWarning
+from fedgauge.errors import FedgaugeError, warn
 
 
 def check_cohort_fits(setup: Setup, algorithm: Algorithm, cohort: int) -> None:
@@ -41,9 +40,7 @@ def check_state_fits(algorithm: Algorithm, store: ClientStore, clients: int) -> 
             f"{need}, but {folder} has only {describe_bytes(free)} free; point TMPDIR at a larger "
             "disk, or use fewer clients, a smaller model or an algorithm without client state"
         )
-    warnings.warn(
+    warn(
         f"{need}. Past {describe_bytes(store.budget)} it moves to a file in {folder}, which is "
-        f"slower; {BUDGET_VARIABLE} sets that limit",
-        FedgaugeWarning,
-        stacklevel=6,
+        f"slower; {BUDGET_VARIABLE} sets that limit"
     )

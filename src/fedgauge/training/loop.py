@@ -1,6 +1,5 @@
 """The round loop: advance, evaluate now and then, and stop when the switch rule says so."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +8,7 @@ import torch
 from torch import nn
 
 from fedgauge.algorithms.core import Algorithm
-from fedgauge.errors import FedgaugeWarning
+from fedgauge.errors import FedgaugeError, warn
 from fedgauge.settings import Settings
 from fedgauge.sites.evaluator import Evaluator
 from fedgauge.sites.sites import EngineAdapter, Sites
@@ -34,9 +33,12 @@ class Runtime:
     adapt_engine: EngineAdapter | None = None
 
 
+@torch.inference_mode(False)
 def train_on(
     sites: Sites, model: nn.Module, algorithm: Algorithm, settings: Settings, runtime: Runtime
 ) -> Run:
+    if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+        raise FedgaugeError("training under torch.autocast is not supported; call it outside")
     trainees = sites.enrol(model, algorithm, settings, runtime.threads, runtime.adapt_engine)
     sampler = Sampler(trainees.setup.federation, settings.participation, settings.seed)
     rounds = Rounds(trainees, sampler, resolve_schedule(settings.lr_schedule))
@@ -74,10 +76,9 @@ def _run_rounds(rounds: Rounds, evaluator: Evaluator, settings: Settings, runtim
         history.add(_record(evaluator, progress))
     tested = final.evaluation.predictions.get(("personal", "test"))
     if tested is not None and (lost := int(tested.diverged.sum())):
-        message = f"personalizing diverged for {lost} of the unseen clients, which have no score"
-        warnings.warn(message, FedgaugeWarning, stacklevel=4)
+        warn(f"personalizing diverged for {lost} of the unseen clients, which have no score")
     if choice.is_suspect:
-        warnings.warn(choice.reason, FedgaugeWarning, stacklevel=4)
+        warn(choice.reason)
     threshold = final.evaluation.score("global", "validation")
     decided = outcome(rule, watch, choice, moment, threshold) if switch else None
     return Run(evaluator, progress, history, final, chosen, decided)

@@ -50,8 +50,9 @@ class Rounds:
             algorithm.takes_part
         ]
         check_cohort_fits(setup, algorithm, cohort)
-        server = algorithm.start(setup)
-        store = ClientStore(algorithm.client_state(setup), len(setup.population.names))
+        with algorithm._seeded(setup, "start"):
+            server = algorithm.start(setup)
+            store = ClientStore(algorithm.client_state(setup), len(setup.population.names))
         check_state_fits(algorithm, store, min(everyone, cohort * setup.rounds))
         return Progress(server, store)
 
@@ -62,16 +63,20 @@ class Rounds:
         progress.bytes_sent += int(numbers) * self._setup.model.element_size()
         if len(turn.clients):
             cohort = self._cohort(progress.round, turn)
-            reply = self._trainees.step(progress.server, progress.store, cohort, turn.effort)
-            progress.gradient_evaluations += reply.gradient_evaluations
-            # Server steps may cluster or solve, which fails on NaN instead of passing it on.
-            progress.diverged |= not reply.is_finite
-            if not progress.diverged:
-                progress.server = self._server_step(progress.server, reply.update)
-                progress.diverged = not all_finite(progress.server.tensors)
-            if self._algorithm._unseen_train_too:
-                self._trainees.step_unseen(progress.server, progress.store, cohort)
+            with self._algorithm._seeded(self._setup, "round", progress.round):
+                self._exchange(progress, cohort, turn)
         progress.round += 1
+
+    def _exchange(self, progress: Progress, cohort: Cohort, turn: Turn) -> None:
+        reply = self._trainees.step(progress.server, progress.store, cohort, turn.effort)
+        progress.gradient_evaluations += reply.gradient_evaluations
+        # Server steps may cluster or solve, which fails on NaN instead of passing it on.
+        progress.diverged |= not reply.is_finite
+        if not progress.diverged:
+            progress.server = self._server_step(progress.server, reply.update)
+            progress.diverged = not all_finite(progress.server.tensors)
+        if self._algorithm._unseen_train_too:
+            self._trainees.step_unseen(progress.server, progress.store, cohort)
 
     def _turn(self, round_: int) -> Turn:
         match self._algorithm.takes_part:
@@ -100,11 +105,12 @@ class Rounds:
         new, layout = self._algorithm.server_step(server, update), self._setup.layout
         if not isinstance(new, Shared):
             raise FedgaugeError(f"server_step must return a Shared, not {type(new).__name__}")
-        if not layout.has_buffers or "delta" not in update.tensors:
+        if not layout.has_buffers or "delta" not in update.tensors or new.model is server.model:
             return new
-        # Statistics are plainly averaged: server momentum could drive a variance below zero.
-        change = update.delta[..., layout.buffers]
+        # Statistics must not overshoot what clients report: a variance could fall below zero.
+        old = server.model[layout.buffers]
+        buffers = old + update.delta[..., layout.buffers]
         if self._algorithm.needs_every_row:
-            change = update.cohort.weights @ change
-        buffers = server.model[layout.buffers] + change
+            lowest, highest = torch.cat([old[None], buffers]).aminmax(dim=0)
+            buffers = new.model[layout.buffers].clamp(lowest, highest)
         return new.replace(model=torch.cat([new.model[layout.parameters], buffers]))

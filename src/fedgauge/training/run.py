@@ -99,6 +99,7 @@ class Run:
         )
         return scorer.overall(predictions.clients(*span), weighting)
 
+    @torch.inference_mode(False)
     def global_model(self) -> nn.Module:
         """A new module of the model's own class, in eval mode."""
         self._refuse_if_diverged()
@@ -108,6 +109,7 @@ class Run:
             )
         return self._evaluator.setup.engine.network.build(self._progress.server.model)
 
+    @torch.inference_mode(False)
     def personal_model(self, client: str) -> nn.Module:
         """The model that was scored for this training or unseen client.
 

@@ -44,6 +44,7 @@ def train(
     engine: str = Settings.engine,
     device: str | torch.device = Settings.device,
     threads: int | None = None,
+    ignore_label: int | str | None = Settings.ignore_label,
 ) -> Run:
     """Train `algorithm` from `model`'s weights, which are left unchanged.
 
@@ -68,6 +69,8 @@ def train(
         on_round: Called with the number of rounds done, after each.
         engine: "auto", "fused", "batched" or "reference".
         threads: By default, as many as PyTorch uses.
+        ignore_label: The label of padding, which neither trains nor counts in a score. In
+            sequences of labels, -100 is always ignored.
     """
     arguments = locals()
     settings = Settings(**{name: arguments[name] for name in SETTING_NAMES})

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar, Literal
 
 from torch import Tensor
 
+from fedgauge import _random
 from fedgauge.algorithms.core.clients import Clients
 from fedgauge.algorithms.core.messages import Personal, Shared, Update
 from fedgauge.algorithms.core.setup import Setup
+from fedgauge.models.seeding import seeded
 
 Grid = Mapping[str, tuple[float, ...]]
 
@@ -49,6 +52,14 @@ class Algorithm(ABC):
     def _unseen_train_too(self) -> bool:
         """Whether unseen clients run the client step as well, by themselves."""
         return False
+
+    def _seeded(self, setup: Setup, *purpose: int | str) -> AbstractContextManager[None]:
+        """Seeds the global generators, which only the user's own algorithms draw from."""
+        parts = self, getattr(self, "client", self)
+        if all(type(part).__module__.startswith("fedgauge.") for part in parts):
+            return nullcontext()
+        key = _random.key(setup.seed, "algorithm", *purpose)
+        return seeded(key, setup.model.device, everywhere=True)
 
     def start(self, setup: Setup) -> Shared:
         """The server's first state. This is also the place to refuse a setup."""

@@ -1,8 +1,6 @@
 """Checks on settings and setups that several algorithms share."""
 
-import warnings
-
-from fedgauge.errors import FedgaugeError, FedgaugeWarning
+from fedgauge.errors import FedgaugeError, warn
 from fedgauge.models.layout import Layout
 
 
@@ -21,7 +19,7 @@ def check_stable(pull: float, inner_lr: float) -> None:
 
 
 def warn_reduces(name: str, other: str, reason: str) -> None:
-    warnings.warn(f"{name} reduces to {other} here: {reason}", FedgaugeWarning, stacklevel=3)
+    warn(f"{name} reduces to {other} here: {reason}")
 
 
 def warn_without_body(name: str, other: str, layout: Layout) -> None:

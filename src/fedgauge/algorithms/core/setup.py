@@ -14,6 +14,7 @@ from fedgauge.engines.population import Population
 from fedgauge.engines.shuffling import steps_per_epoch
 from fedgauge.errors import check_count, check_number
 from fedgauge.models.layout import Layout
+from fedgauge.scoring.form import Form
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,13 @@ class Setup:
 
     @property
     def layout(self) -> Layout:
+        """Where each of the model's tensors lies in a row."""
         return self.engine.layout
+
+    @property
+    def form(self) -> Form:
+        """How to read a classifier's outputs: `form.logits(outputs)` has one for each class."""
+        return self.engine.objective.form
 
     @property
     def model(self) -> Tensor:

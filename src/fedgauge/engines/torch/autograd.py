@@ -10,7 +10,9 @@ from fedgauge.models.seeding import seeded
 
 
 def noise_of(network: Network, key: int) -> AbstractContextManager[None]:
-    return seeded(key, network.device) if network.traits.is_random else nullcontext()
+    if not network.traits.is_random:
+        return nullcontext()
+    return seeded(key, network.device, everywhere=network.traits.draws_outside_torch)
 
 
 def differentiate(loss: Tensor, parameters: Tensor, vector: Tensor | None) -> Tensor:

@@ -97,8 +97,8 @@ class BatchedEngine(Engine):
         return results
 
     def _plan(self, batches: Batches, chosen: list[Indices]) -> list[list[Stack]]:
-        can_pad = self.objective.is_per_row and not (
-            self.network.traits.couples_rows or self.layout.has_buffers
+        can_pad = self.objective.is_per_example and not (
+            self.network.traits.couples_examples or self.layout.has_buffers
         )
         return plan_stacks(batches, chosen, can_pad=can_pad)
 

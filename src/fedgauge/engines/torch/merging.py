@@ -13,6 +13,7 @@ from fedgauge.data.split import starts_of
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.engine import Engine
 from fedgauge.engines.optimizer import Descent, PerClient
+from fedgauge.models.seeding import generators_lent
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ class DeferringEngine(Engine):
 
     def __init__(self, engine: Engine, answer: Callable[[Call], Tensor]) -> None:
         super().__init__(engine.network, engine.objective, engine.threads)
-        self._engine, self._answer = engine, answer
+        self._engine, self._answer = engine, generators_lent()(answer)
         self.chunk_size = engine.chunk_size
 
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:

@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cached_property
-from typing import final
+from functools import cached_property, partial
+from typing import Any, final
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import disable_saved_tensors_hooks
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fedgauge.engines.allocation import empty_rows
@@ -20,6 +21,7 @@ from fedgauge.engines.optimizer import Descent
 from fedgauge.engines.threads import in_parallel
 from fedgauge.engines.torch.autograd import differentiate, noise_of, track_buffers_
 from fedgauge.engines.torch.piece_stepper import PieceStepper
+from fedgauge.errors import FedgaugeError
 from fedgauge.models.layout import Layout
 from fedgauge.models.network import Network, recording_input
 
@@ -43,17 +45,22 @@ class ReferenceEngine(Engine):
 
     def __init__(self, network: Network, objective: Loss, threads: int) -> None:
         super().__init__(network, objective, threads)
-        self._channels_last = self._allows_channels_last()
+        self._channels_last = self._quick_layers = False
+        if any(len(entry.shape) == 4 for entry in self.layout.entries):
+            self._channels_last = self._runs_with(channels_last=True)
+        if self.layout.has_convolutions:
+            self._quick_layers = self._channels_last or self._runs_with(channels_last=False)
 
-    def _allows_channels_last(self) -> bool:
-        """Faster convolutions, but a user's own forward may call `view`, which it breaks."""
-        if not any(len(entry.shape) == 4 for entry in self.layout.entries):
-            return False
-        row, x = self.network.start, self.network.traits.inputs
-        parameters, buffers = row[self.layout.parameters], row[self.layout.buffers]
+    def _runs_with(self, channels_last: bool) -> bool:
+        """Channels last make convolutions faster, but break `view` in a user's own forward.
+
+        Checkpointing repeats the forward pass without the quick layers, so it rules out both.
+        """
+        row, x = self.network.start, self.network.traits.inputs.clone()
+        weights = row[self.layout.parameters], row[self.layout.buffers]
         try:
-            with noise_of(self.network, 0):
-                self.network.call(parameters, buffers, x.clone(), training=True, channels_last=True)
+            with noise_of(self.network, 0), torch.enable_grad(), disable_saved_tensors_hooks(""):
+                self.network.call(*weights, x, training=True, channels_last=channels_last)
         except RuntimeError:
             return False
         return True
@@ -88,28 +95,39 @@ class ReferenceEngine(Engine):
     def _layers(self) -> AbstractContextManager[object]:
         """The quick layers use one thread."""
         alone = self.network.device.type == "cpu" and torch.get_num_threads() == 1
-        return QuickLayers() if self.layout.has_convolutions and alone else nullcontext()
+        return QuickLayers() if self._quick_layers and alone else nullcontext()
 
-    def _loss(
+    def _differentiate(
         self,
         network: Network,
         parameters: Tensor | list[Tensor],
         row: Tensor,
         batches: Batches,
         batch: int,
-    ) -> tuple[Tensor, Tensor]:
-        """The batch's loss, and the new buffers."""
+        backward: Callable[[Tensor], Any],
+    ) -> tuple[Any, Tensor]:
+        """`backward` of the batch's loss, and the new buffers."""
         start = int(batches.starts[batch])
         x, targets, weights = gather(batches, slice(start, start + int(batches.sizes[batch])))
-        with noise_of(network, int(batches.keys[batch])):
-            outputs, buffers = network.call(
+
+        def finish(outputs: Tensor) -> Any:
+            loss = self.objective.mean(outputs, targets, weights)
+            try:
+                return backward(loss)
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                raise FedgaugeError(f"the model's backward pass fails: {error}") from error
+
+        with torch.enable_grad(), noise_of(network, int(batches.keys[batch])):
+            return network.call(
                 parameters,
                 row[self.layout.buffers],
                 x,
                 training=True,
                 channels_last=self._channels_last,
+                then=finish,
             )
-        return self.objective.mean(outputs, targets, weights), buffers
 
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
         rows = empty_rows(rows).copy_(rows)
@@ -120,10 +138,14 @@ class ReferenceEngine(Engine):
             stepper = PieceStepper(self.layout, rows[own], descent.of(own))
             # `data` has a version counter of its own, which other threads' steps leave alone.
             leaves = [p.requires_grad_() for p in network.split(rows[client, columns].data)]
+            backward = partial(torch.autograd.grad, inputs=leaves, materialize_grads=True)
             for batch in range(first, first + batches.steps[client]):
-                with torch.enable_grad(), self._layers():
-                    loss, buffers = self._loss(network, leaves, rows[client], batches, batch)
-                stepper.step_(torch.autograd.grad(loss, leaves, materialize_grads=True))
+                with self._layers():
+                    gradients, buffers = self._differentiate(
+                        network, leaves, rows[client], batches, batch, backward
+                    )
+                stepper.step_(gradients)
+                del gradients  # Its room can then serve the next step.
                 track_buffers_(rows[own, self.layout.buffers], buffers, descent.mask)
 
         self._for_each(batches, train)
@@ -135,11 +157,11 @@ class ReferenceEngine(Engine):
         def find(network: Network, client: int) -> None:
             vector = None if vectors is None else vectors[client, columns]
             parameters = rows[client, columns].detach().requires_grad_()
-            with torch.enable_grad(), self._layers() if vector is None else nullcontext():
-                loss, _ = self._loss(
-                    network, parameters, rows[client], batch, batch.first_batch[client]
+            backward = partial(differentiate, parameters=parameters, vector=vector)
+            with self._layers() if vector is None else nullcontext():
+                result, _ = self._differentiate(
+                    network, parameters, rows[client], batch, batch.first_batch[client], backward
                 )
-                result = differentiate(loss, parameters, vector)
             results[client, columns] = result
 
         self._for_each(batch, find)
@@ -183,7 +205,8 @@ class ReferenceEngine(Engine):
                 training=False,
                 channels_last=self._channels_last,
             )
-        return seen[-1] if features else outputs
+        found: Tensor = seen[-1] if features else outputs
+        return found.to(network.dtype)  # Autocast within the model may have made it bfloat16.
 
 
 def _taken_from(queue: deque[int]) -> Iterator[int]:

@@ -41,7 +41,7 @@ def _linear_layers(network: Network) -> list[tuple[nn.Linear, bool]]:
             layers[-1] = (layers[-1][0], True)
         else:
             raise NotFusibleError(
-                f"it runs only Linear and ReLU layers on flat rows, not {type(step).__name__} here"
+                f"it runs only Linear and ReLU on flat inputs, not {type(step).__name__} here"
             )
     if layers[-1][1]:
         raise NotFusibleError("the model ends in a ReLU")
@@ -53,13 +53,17 @@ def describe(network: Network, objective: Loss) -> Net:
         raise NotFusibleError("it needs float32 weights on the CPU")
     if objective.name not in ("cross_entropy", "mse"):
         raise NotFusibleError("it knows only the cross_entropy and mse losses")
+    if objective.form.ignored is not None:
+        raise NotFusibleError("it cannot leave out a label")
+    if any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS):
+        raise NotFusibleError("hooks are registered for all modules")
     layers = _linear_layers(network)
     classifies = objective.name == "cross_entropy"
     if classifies and layers[-1][0].out_features == 1:
         raise NotFusibleError("it needs one output for each class")
 
     in_row = {id(network.module.get_parameter(e.name)): e.start for e in network.layout.entries}
-    constants = [torch.zeros(0)]
+    constants = [network.start[:0]]
 
     def locate(tensor: Tensor) -> int:
         if id(tensor) in in_row:
@@ -71,10 +75,10 @@ def describe(network: Network, objective: Loss) -> Net:
     for linear, relu in layers:
         inputs, outputs = linear.in_features, linear.out_features
         weight = locate(linear.weight)
-        bias = locate(torch.zeros(outputs) if linear.bias is None else linear.bias)
+        bias = locate(network.start.new_zeros(outputs) if linear.bias is None else linear.bias)
         table.append([inputs, outputs, weight, bias, relu, level, weight >= 0, bias >= 0])
         level += -(-inputs // LANES) * LANES
-    class_weights = torch.zeros(0) if objective.class_weights is None else objective.class_weights
+    class_weights = constants[0] if objective.class_weights is None else objective.class_weights
     return Net(
         layers=np.array(table, dtype=np.int64),
         constants=torch.cat(constants).numpy(),

@@ -1,0 +1,56 @@
+"""How a classifier's outputs and labels are to be read."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fedgauge.data.arrays import NO_LABEL
+
+
+@dataclass(frozen=True)
+class Form:
+    """The standard form, which is the default, has logits with the classes on the last axis."""
+
+    are_probabilities: bool = False
+    classes_second: bool = False
+    """As in `[rows, classes, length]`, which convolutions give and PyTorch's losses take."""
+    ignored: int | None = None
+    """A label that marks padding, as `NO_LABEL` then does too. None if there is no padding."""
+
+    def standard(self, outputs: Tensor) -> Tensor:
+        outputs = outputs.movedim(1, -1) if self.classes_second else outputs
+        if not self.are_probabilities:
+            return outputs
+        return _log(outputs) - _log(1 - outputs) if _is_single(outputs) else _log(outputs)
+
+    def as_returned(self, standard: Tensor) -> Tensor:
+        """The reverse of `standard`."""
+        if self.are_probabilities:
+            standard = standard.sigmoid() if _is_single(standard) else standard.exp()
+        return standard.movedim(-1, 1) if self.classes_second else standard
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """One for each class, where a single output stands for class 1 alone."""
+        outputs = self.standard(outputs)
+        if not _is_single(outputs):
+            return outputs
+        positive = outputs[:, None] if outputs.ndim == 1 else outputs
+        return torch.cat([torch.zeros_like(positive), positive], dim=-1)
+
+    def is_padding(self, labels: Tensor) -> Tensor:
+        return (labels == self.ignored) | (labels == NO_LABEL)
+
+    def with_padding_as(self, label: int, labels: Tensor) -> Tensor:
+        return labels if self.ignored is None else labels.where(~self.is_padding(labels), label)
+
+
+STANDARD = Form()
+
+
+def _is_single(outputs: Tensor) -> bool:
+    return outputs.ndim == 1 or outputs.shape[-1] == 1
+
+
+def _log(chances: Tensor) -> Tensor:
+    return chances.clamp(min=torch.finfo(chances.dtype).tiny).log()
