@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fedgauge.report.style import figure_style
+from fedgauge.report.figures import figure_style
 from fedgauge.reproduction.claims import Claim
-from fedgauge.reproduction.drawing import draw
+from fedgauge.reproduction.document import draw
 from fedgauge.reproduction.findings import Findings
 
 HERE = Path(__file__).parent

@@ -56,3 +56,8 @@ def read_json(path: Path) -> dict[str, Any]:
         raise FedgaugeError(f"{path} is damaged: {error}") from error
     check_format(content.get("format") if isinstance(content, dict) else None, path)
     return dict(content)
+
+
+def as_json(content: object) -> str:
+    """Plain ASCII, so that it passes through any console."""
+    return json.dumps(content, indent=2) + "\n"

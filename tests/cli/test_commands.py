@@ -1,7 +1,12 @@
+import io
 import subprocess
 import sys
 
+import pytest
+import typer
 from study_cases import command
+
+from fedgauge.cli.table_options import Given, as_flags, with_table_options
 
 
 def test_help_loads_no_numerical_library():
@@ -36,3 +41,34 @@ def test_a_folder_without_a_result_is_refused(tmp_path, capsys):
         status, _, errors = command(capsys, *words)
         assert status == 2
         assert str(tmp_path) in errors
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp932", "ascii"])
+def test_output_that_a_code_page_lacks_is_spelt_out(encoding, tmp_path, monkeypatch, capsys):
+    table = tmp_path / "rows.csv"
+    table.write_text(
+        "site,x,y\n" + "".join(f"ᚠ−{n % 2},{n / 7},{n / 3}\n" for n in range(24)), "utf-8"
+    )
+    written = io.BytesIO()
+    stream = io.TextIOWrapper(written, encoding, write_through=True)
+    monkeypatch.setattr(sys, "stdout", stream)
+    for words in (["list"], ["--help"], ["inspect", table, "--client", "site", "--target", "y"]):
+        assert command(capsys, *words)[0] == 0
+    text = written.getvalue().decode(encoding)
+    assert "fedavg" in text
+    assert "\\u16a0" in text
+
+
+def test_table_options_reach_the_reader_and_can_be_repeated():
+    seen = []
+    app = typer.Typer()
+
+    @app.command()
+    @with_table_options
+    def own(*, roles: Given, hints: Given):
+        seen.append(roles | hints)
+
+    words = ["--drop", "a", "--drop", "b", "--names", "a, b", "--month-first"]
+    app(words, standalone_mode=False)
+    app(as_flags(seen[0]), standalone_mode=False)
+    assert seen == [{"drop": ["a", "b"], "names": ["a", "b"], "day_first": False}] * 2

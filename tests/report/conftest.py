@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import fedgauge as fg
-from fedgauge.report.comparison import write_report
+from fedgauge.report.comparison.document import report_files
+from fedgauge.report.exports import write_files
 
 STUDY = """
 name = "Small study"
@@ -139,5 +140,5 @@ def crowded(small, tmp_path_factory):
         }
     )
     folder = tmp_path_factory.mktemp("crowded") / "in" / "side"
-    write_report(summary, tables, folder)
+    write_files(report_files(summary, tables), folder)
     return Drawn(summary, tables, folder)

@@ -7,8 +7,9 @@ import pytest
 
 from fedgauge.report.comparison.curves import Curves
 from fedgauge.report.comparison.entries import verdict_gains
-from fedgauge.report.comparison.intervals import client_gains_figure, gains_figure
-from fedgauge.report.style import figure_style
+from fedgauge.report.comparison.intervals import gains_figure
+from fedgauge.report.figures import figure_style
+from fedgauge.report.gains import client_gains_figure
 
 
 def lines(figure):
@@ -40,7 +41,7 @@ def test_a_far_reference_is_pointed_to_and_does_not_squeeze_the_rest(crowded):
 
 
 def test_outcomes_differ_in_shape_and_count_every_client(crowded):
-    figure = client_gains_figure(crowded.summary, verdict_gains(crowded.tables))
+    figure = client_gains_figure(verdict_gains(crowded.tables), "gain")
     assert legend(figure) == ["2,500 helped", "1,000 undetermined", "500 harmed"]
     assert len({line.get_marker() for line in figure.legends[0].legend_handles}) == 3
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from fedgauge.report.comparison.intervals import gains_figure
-from fedgauge.report.exports import save_figure, write_csv
-from fedgauge.report.style import figure_style
+from fedgauge.report.exports import as_csv
+from fedgauge.report.figures import export_all, figure_style
 
 MANUAL = Path(__file__).parents[2] / "docs" / "results.md"
 
@@ -30,11 +30,17 @@ def test_csv_files_hold_the_tables_with_gaps_left_empty(small):
         assert next(csv.DictReader(file))["global_score"] == ""
 
 
-@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@A1", "\t1", "\r1", "  =1", "＝1"])
-def test_a_spreadsheet_takes_no_name_for_a_formula(name, tmp_path):
-    write_csv(pd.DataFrame({name: [name, "a;=1"], "gain": [-0.5, 1.5]}), tmp_path / "table.csv")
-    written = (tmp_path / "table.csv").read_bytes().decode()
+@pytest.mark.parametrize(
+    "name", ["=1+1", "+1+1", "-1+A1", "-A1", "--1", "-1\n=1", "@A1", "\t1", "\r1", "  =1", "＝1"]
+)
+def test_a_spreadsheet_takes_no_name_for_a_formula(name):
+    written = as_csv(pd.DataFrame({name: [name, "a;=1"], "gain": [-0.5, 1.5]})).decode()
     assert written == f'"\'{name}","gain"\n"\'{name}",-0.5\n"a;=1",1.5\n'
+
+
+@pytest.mark.parametrize("name", ["-1", "+1", "-0.5", "-0,5", "-.5", "-1e-3", "+", "-", "--"])
+def test_a_name_that_is_a_number_or_only_signs_is_written_as_it_is(name):
+    assert as_csv(pd.DataFrame({name: [name, None]})).decode() == f'"{name}"\n"{name}"\n\n'
 
 
 @pytest.mark.parametrize(("name", "rows"), [("algorithms", 32), ("gains", 4000)])
@@ -64,10 +70,10 @@ def test_the_manual_names_every_key_and_column(small, regression):
         assert {key for holder in holders for key in holder} - named == set()
 
 
-def test_a_figure_is_drawn_once_for_each_format(small, tmp_path):
+def test_a_figure_is_drawn_once_for_each_format(small):
     draws = []
     with figure_style():
         figure = gains_figure(small.summary)
         figure.canvas.mpl_connect("draw_event", draws.append)
-        save_figure(figure, tmp_path / "gains")
+        export_all({"gains": figure}, "figures")
     assert len(draws) == len(["png", "pdf", "svg"])

@@ -7,8 +7,10 @@ import sys
 
 import pandas as pd
 
-from fedgauge.report.comparison import grids, render_fragment, write_report
+from fedgauge.report.comparison import tables
+from fedgauge.report.comparison.document import notebook_view, report_files
 from fedgauge.report.comparison.entries import entries, verdict_gains
+from fedgauge.report.exports import write_files
 
 
 def words(page):
@@ -16,9 +18,9 @@ def words(page):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
 
 
-def cells(grid, name):
-    row = next(row for row in grid.rows if row.name == name)
-    return dict(zip(grid.headings[1:], row.cells, strict=True))
+def cells(table, name):
+    row = next(row for row in table.rows if row.name == name)
+    return dict(zip(table.headings[1:], row.cells, strict=True))
 
 
 def test_the_verdict_comes_first_and_the_method_last(small):
@@ -46,20 +48,20 @@ def test_each_score_stands_under_its_own_model_and_weighting(editable):
     fedavg |= {"score": 0.5, "row_weighted_score": 0.827, "worst_tenth": 0.1, "global_score": 0.4}
     fedavg["validation"] = None
     fedavg["unseen"] |= {"score": 0.3, "global_score": 0.2}
-    assert cells(grids.scores_grid(editable.summary), "fedavg") == {
+    assert cells(tables.scores_table(editable.summary), "fedavg") == {
         "Personal, client mean": "0.500",
         "Personal, row-weighted": "0.827",
         "Personal, worst tenth": "0.100",
         "Global, client mean": "0.400",
         "Validation, client mean": "n/a",
     }
-    unseen = cells(grids.unseen_grid(editable.summary), "fedavg")
+    unseen = cells(tables.unseen_table(editable.summary), "fedavg")
     assert (unseen["Personal"], unseen["Global"]) == ("0.300", "0.200")
 
 
 def test_a_few_harmed_clients_do_not_round_to_none(editable):
     editable.summary["federation"] |= {"helped": 0.999, "harmed": 0.001}
-    shares = cells(grids.gains_grid(editable.summary), "federated choice")
+    shares = cells(tables.gains_table(editable.summary), "federated choice")
     assert (shares["Helped"], shares["Harmed"]) == (">99%", "<1%")
 
 
@@ -90,7 +92,7 @@ def test_a_client_without_a_score_is_not_given_a_zero(editable):
     is_first = gains["client"] == gains["client"][0]
     gains.loc[is_first, ["score", "alone", "gain", "gain_low", "gain_high"]] = float("nan")
     gains.loc[is_first, "outcome"] = "unscored"
-    last = grids.clients_grid(editable.summary, verdict_gains(editable.tables)).rows[-1]
+    last = tables.clients_table(editable.summary, verdict_gains(editable.tables)).rows[-1]
     assert (last.name, last.cells, last.remark[:3]) == (gains["client"][0], (), "n/a")
 
 
@@ -117,14 +119,14 @@ def test_no_federated_result_leaves_no_stale_files(editable):
     )
     summary["explanation"] = ["No verdict."]
     empty = pd.DataFrame({"algorithm": []})
-    write_report(summary, editable.tables | {"gains": empty, "rounds": empty}, folder)
+    write_files(report_files(summary, editable.tables | {"gains": empty, "rounds": empty}), folder)
     assert "No gain was measured" in words(editable.page)
     assert "separate (alone) diverged" in words(editable.page)
     assert not any(path.exists() for path in stale)
 
 
 def test_the_notebook_view_styles_only_itself(small):
-    fragment = render_fragment(small.summary, small.tables)
+    fragment = notebook_view(small.summary, small.tables)
     assert small.summary["explanation"][0] in words(fragment)
     assert fragment.count("<img") == 2
     assert not re.search("<(html|body|head|script)[ >]", fragment)
@@ -135,5 +137,5 @@ def test_the_notebook_view_styles_only_itself(small):
 
 
 def test_importing_does_not_load_matplotlib():
-    code = "import sys, fedgauge.report.comparison; sys.exit('matplotlib' in sys.modules)"
+    code = "import sys, fedgauge.results.result; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

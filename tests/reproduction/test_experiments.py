@@ -1,6 +1,7 @@
 """Every shipped study runs through the command, at a tiny scale and on made-up images."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ from study_cases import command
 
 import fedgauge as fg
 from fedgauge.algorithms.registry import BUILT_IN
-from fedgauge.reproduction.catalog import EXPERIMENTS
+from fedgauge.reproduction.catalog import EXPERIMENTS, study_file
 from fedgauge.reproduction.findings import Findings
 from fedgauge.reproduction.synthetic import authors_draw
+from fedgauge.results.sweep_result import SweepResult
 from fedgauge.studyfile.build import build_searches
 from fedgauge.studyfile.reading import read_study, read_sweep
 
@@ -65,6 +67,13 @@ def images(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def _only_the_findings_are_drawn(monkeypatch):
+    """A study's own report takes longer to draw than these tiny studies to run."""
+    for kind in (fg.Result, SweepResult):
+        monkeypatch.setattr(kind, "_report_files", lambda _: {})
+
+
 def reproduce(capsys, name, out, *more, changes=None):
     words = [word for each in changes or TINY[name] for word in ("--set", each)]
     return command(capsys, "reproduce", name, "--out", out, "--threads", 1, *words, *more)
@@ -93,14 +102,13 @@ def test_an_experiment_measures_all_its_claims_and_draws_its_figures(
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_a_study_is_valid_at_both_scales(name):
-    experiment = EXPERIMENTS[name]
-    for overrides in ((), experiment.quick):
-        for point in read_sweep(experiment.study, overrides).points:
+    for overrides in ((), EXPERIMENTS[name].quick):
+        for point in read_sweep(study_file(name), overrides).points:
             assert build_searches(point.study)[0].is_baseline
 
 
 def test_the_map_has_every_algorithm():
-    listed = {*read_study(EXPERIMENTS["map"].study).algorithms, "separate", "separate_matched"}
+    listed = {*read_study(study_file("map")).algorithms, "separate", "separate_matched"}
     assert listed >= set(BUILT_IN)
 
 
@@ -124,7 +132,7 @@ def test_a_diverged_algorithm_counts_as_neither_beaten_nor_tied(tmp_path, capsys
 
 
 def test_a_change_reaches_the_tables_that_a_sweep_lists():
-    points = read_sweep(EXPERIMENTS["behrens-epochs"].study, ["data.clients=7"]).points
+    points = read_sweep(study_file("behrens-epochs"), ["data.clients=7"]).points
     assert {(p.study.data.clients, p.study.data.input_shift) for p in points} == {(7, 0), (7, 10)}
 
 
@@ -134,6 +142,24 @@ def test_earlier_findings_are_kept_with_their_result(tmp_path, capsys):
     printed = reproduce(capsys, "behrens-central", tmp_path, "--set", "seeds=2", "--json")[1]
     assert json.loads(printed)["method"]["seeds"] == [0, 1]
     assert saved(tmp_path / "earlier" / "1") == first != saved(tmp_path)
+
+
+def test_report_draws_the_findings_again_from_the_result_alone(tmp_path, capsys):
+    def drawn():
+        return {path.name: path.read_bytes() for path in (tmp_path / "findings").iterdir()}
+
+    reproduce(capsys, "behrens-central", tmp_path)
+    before = drawn()
+    shutil.rmtree(tmp_path / "findings")
+    assert command(capsys, "report", tmp_path)[0] == 0
+    assert drawn() == before
+    assert before.keys() == {"findings.html", "findings.json", "central.png", "central.pdf"}
+
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    (tmp_path / "summary.json").write_text(json.dumps(summary | {"command": "fedgauge run"}))
+    (tmp_path / "findings" / "findings.html").unlink()
+    command(capsys, "report", tmp_path)
+    assert drawn() == before
 
 
 @pytest.mark.parametrize(

@@ -23,5 +23,6 @@ def test_the_pages_are_those_that_the_summaries_give():
 
 def test_each_summary_is_from_a_valid_command_at_paper_scale():
     for name, found in BUILD["read_all"]().items():
-        changes = shlex.split(found.command)[6::2]
-        assert Reproduction.named(name, "paper", changes).command == found.command
+        asked = Reproduction(name, "paper", shlex.split(found.command)[6::2])
+        assert asked.command == found.command
+        asked.check_changes()

@@ -63,11 +63,11 @@ def test_maps_put_each_point_in_its_own_cell(grid):
 
     def corners(axes):
         texts = {text.get_position(): text.get_text() for text in axes.texts}
-        return texts[1, 0], texts[0, 2]
+        return texts[1, 2], texts[0, 0]
 
     winners = winners_figure(summary).axes[0]
     assert corners(winners) == ("fedavg\n≈ scaffold", "scaffold")
-    assert [bool(winners.patches[at].get_hatch()) for at in (0, -1)] == [True, False]
+    assert [bool(winners.patches[at].get_hatch()) for at in (-1, 0)] == [True, False]
     fedavg, scaffold, _ = gains_figure(summary).axes
     assert corners(fedavg) == ("(+2.0)", "-4.0")
     assert corners(scaffold)[1] == "diverged"

@@ -8,8 +8,8 @@ import pytest
 from switch_cases import lines, teacher, train
 
 import fedgauge as fg
-from fedgauge.report.page import embed, render
-from fedgauge.report.style import figure_style
+from fedgauge.report.figures import embed_all, figure_style
+from fedgauge.report.page import render
 from fedgauge.report.switch import switch_figures
 from fedgauge.switch import AtRound, Auto, Plateau
 from fedgauge.training.switch_curve import switch_curve
@@ -19,7 +19,7 @@ ODD_NAME = "<b>$\\x$</b>"
 
 def page_of(curve):
     with figure_style():
-        figures = {name: embed(figure) for name, figure in switch_figures(curve).items()}
+        figures = embed_all(switch_figures(curve))
     return render("switch.html", curve=curve, figures=figures)
 
 
@@ -79,7 +79,7 @@ def test_runs_with_little_to_show():
     assert switch_curve(train(unvalidated, rounds=4, evaluate_every=2))["marks"] == []
     untested = replace(lines([1, 2]), test=unvalidated.validation)
     curve = switch_curve(train(untested, rounds=4, evaluate_every=2))
-    assert list(switch_figures(curve)) == ["switch-curve"]
+    assert [name for name, drawn in switch_figures(curve).items() if drawn] == ["switch-curve"]
 
     with pytest.raises(fg.FedgaugeError, match="no global model"):
         switch_curve(train(unvalidated, fg.algorithms.Separate(), rounds=1))

@@ -12,6 +12,7 @@ from fedgauge.cli.inspect import inspect
 from fedgauge.cli.listing import list_available
 from fedgauge.cli.reproduce import reproduce
 from fedgauge.cli.studies import demo, report, run
+from fedgauge.cli.terminal import tolerate_narrow_encodings
 from fedgauge.errors import FedgaugeError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -31,6 +32,7 @@ def _options() -> None:
 
 
 def main() -> None:
+    tolerate_narrow_encodings()
     try:
         app(prog_name="fedgauge")
     except FedgaugeError as error:

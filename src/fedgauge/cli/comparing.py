@@ -3,27 +3,26 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from fedgauge.cli import table_options as table
+from fedgauge._files import write_atomically
+from fedgauge._words import printable
 from fedgauge.cli.options import AsJson, Out, Threads, result_folder
+from fedgauge.cli.table_options import Given, as_flags, with_table_options
+from fedgauge.errors import FedgaugeError
 
 TableArgument = Annotated[
     Path, typer.Argument(metavar="TABLE", help="CSV, TSV, Parquet, xlsx, or a folder of them.")
 ]
 
 
+@with_table_options
 def compare(
     source: TableArgument,
-    client: table.Client = None,
-    target: table.Target = None,
-    drop: table.Drop = None,
-    split: table.SplitColumn = None,
-    time: table.Time = None,
-    group: table.Group = None,
-    task: table.Task = None,
+    *,
+    roles: Given,
     metric: Annotated[
         str | None,
         typer.Option(metavar="NAME", show_default="accuracy or rmse", help="See `fedgauge list`."),
@@ -46,48 +45,32 @@ def compare(
     out: Out = None,
     as_json: AsJson = False,
     threads: Threads = None,
-    categorical: table.Categorical = None,
-    keep: table.Keep = None,
-    names: table.Names = None,
-    missing: table.Missing = None,
-    decimal: table.Decimal = None,
-    day_first: table.DayFirst = None,
-    encoding: table.Encoding = None,
-    sheet: table.Sheet = None,
-    match_case: table.MatchCase = None,
+    hints: Given,
 ) -> None:
     """Say whether federating a table's clients beats training alone, and how to do it."""
-    options = table.given_among(locals()) | table.given(metric=metric, rounds=rounds)
     from fedgauge.api.comparing import compare_watched
-    from fedgauge.cli.terminal import progress_bar, show
+    from fedgauge.cli.progress import progress_bar
+    from fedgauge.cli.results import show_result
 
     listed = None if algorithms is None else [name.strip() for name in algorithms.split(",")]
-    others = table.given(
+    options = roles | hints | _given(metric=metric, rounds=rounds)
+    others = _given(
         algorithms=algorithms, min_gain=min_gain or None, seeds=seeds if seeds > 1 else None
     )
-    command = shlex.join(["fedgauge", "compare", str(source), *_flags(options | others)])
+    command = shlex.join(["fedgauge", "compare", str(source), *as_flags(options | others)])
     folder = result_folder(out, source)
     with progress_bar() as watcher:
         result = compare_watched(
             source, None, listed, options, min_gain, seeds, folder, threads, watcher, command
         )
-    show(result, as_json=as_json)
+    show_result(result, json_only=as_json)
 
 
-def _flags(options: dict[str, Any]) -> list[str]:
-    words = []
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(flag if value else "--month-first")
-        elif name == "names":
-            words += [flag, ",".join(value)]
-        else:
-            for each in value if isinstance(value, list) else [value]:
-                words += [flag, str(each)]
-    return words
+def _given(**options: object) -> Given:
+    return {name: value for name, value in options.items() if value is not None}
 
 
+@with_table_options
 def predict(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A result folder.")],
     source: TableArgument,
@@ -95,27 +78,19 @@ def predict(
         Path | None,
         typer.Option(metavar="FILE", show_default="standard output", help="A new CSV file."),
     ] = None,
-    names: table.Names = None,
-    missing: table.Missing = None,
-    decimal: table.Decimal = None,
-    day_first: table.DayFirst = None,
-    encoding: table.Encoding = None,
-    sheet: table.Sheet = None,
+    *,
+    dialect: Given,
 ) -> None:
     """Score new rows with their client's model; an unknown client gets the global model."""
-    options = table.given_among(locals())
-    from fedgauge._files import write_atomically
     from fedgauge.data.tables.options import dialect_of
-    from fedgauge.errors import FedgaugeError
     from fedgauge.report.exports import as_csv
-    from fedgauge.report.inspection.names import printable
     from fedgauge.results.model_files import SavedModels
     from fedgauge.results.prediction import predict_table
 
     if out is not None and out.exists():
         raise FedgaugeError(f"{out} exists; remove it or choose another name")
     predictions, warnings = predict_table(
-        SavedModels.read(folder / "models"), source, dialect_of(options)
+        SavedModels.read(folder / "models"), source, dialect_of(dialect)
     )
     for warning in warnings:
         print(printable(f"Warning: {warning}"), file=sys.stderr)

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from fedgauge.cli.terminal import say, show_table
 from fedgauge.errors import check_choice
+from fedgauge.report.text_table import Row, TextTable
 
 Listing = tuple[Sequence[str], Sequence[Sequence[str]], str]
 """Column names, lines and a note."""
@@ -15,7 +17,7 @@ def _algorithms() -> Listing:
     from fedgauge.algorithms import catalog
 
     lines = [
-        (name, settings, f"state {state}, traffic {traffic}, gradients {cost}\nunseen: {unseen}")
+        (name, settings, f"state {state}, traffic {traffic}, gradients {cost}; unseen: {unseen}")
         for name, _, settings, state, traffic, cost, unseen in catalog.describe()
     ]
     return ("Name", "Settings", "Cost and unseen clients"), lines, catalog.LEGEND
@@ -53,11 +55,10 @@ def _metrics() -> Listing:
 
 
 def _experiments() -> Listing:
-    from fedgauge.reproduction.catalog import EXPERIMENTS
+    from fedgauge.reproduction.catalog import EXPERIMENTS, STUDIES
 
     lines = [(name, each.covers) for name, each in EXPERIMENTS.items()]
-    folder = next(iter(EXPERIMENTS.values())).study.parent
-    return ("Name", "Covers"), lines, f"For fedgauge reproduce. The study files are in {folder}."
+    return ("Name", "Covers"), lines, f"For fedgauge reproduce. The study files are in {STUDIES}."
 
 
 _LISTINGS = {
@@ -75,19 +76,10 @@ def list_available(
     ] = None,
 ) -> None:
     """List the algorithms, data sources, models, metrics and experiments."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
     if what is not None:
         check_choice("list", what, _LISTINGS)
-    console = Console(markup=False, highlight=False)
     for title in [what] if what else _LISTINGS:
         columns, lines, note = _LISTINGS[title]()
-        table = Table(title=title.capitalize(), title_justify="left", box=box.SIMPLE_HEAD)
-        for column in columns:
-            table.add_column(column, no_wrap=column == columns[0], overflow="fold")
-        for line in lines:
-            table.add_row(*line)
-        console.print(table)
-        console.print(note, end="\n\n")
+        say(title.capitalize(), style="bold")
+        show_table(TextTable(columns, [Row(name, rest) for name, *rest in lines], "", columns))
+        say(*note.split("\n"), "")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedgauge.cli.options import AsJson, DryRun, Overrides, Ray, Threads
+from fedgauge.cli.terminal import say, say_path, show_table
 
 if TYPE_CHECKING:
     from fedgauge.reproduction.findings import Findings
@@ -37,45 +38,35 @@ def reproduce(
 ) -> None:
     """Run a published experiment, and set its claims beside what was measured."""
     from fedgauge.api.reproducing import Reproduction
-    from fedgauge.api.studies import estimate_study
-    from fedgauge.cli.studies import run_with_progress
-    from fedgauge.cli.sweeps import show_estimate, show_study
-    from fedgauge.results.folder import FINDINGS
+    from fedgauge.api.studies import estimate_study, run_watched
+    from fedgauge.cli.progress import progress_bar
+    from fedgauge.cli.results import show_estimate, show_result
+    from fedgauge.results.folder import FINDINGS, claim
 
-    asked = Reproduction.named(name, scale, overrides or [])
-    study, folder = asked.experiment.study, out or Path("results") / f"{name}-{scale}"
+    asked = Reproduction(name, scale, overrides or [])
+    asked.check_changes()
+    study, changes = asked.study, asked.overrides
+    folder = out or Path("results") / f"{name}-{scale}"
     if dry_run:
-        show_estimate(estimate_study(study, asked.overrides, folder, threads), as_json=as_json)
+        show_estimate(estimate_study(study, changes, folder, threads), json_only=as_json)
         return
-    result = run_with_progress(study, asked.overrides, folder, threads, ray, command=asked.command)
-    findings = asked.publish(result, folder)
+    with progress_bar() as watcher:
+        result = run_watched(study, changes, folder, threads, watcher, ray, command=asked.command)
+    with claim(folder):
+        findings = asked.publish(result, folder)
     if as_json:
-        show_study(result, as_json=True)
+        show_result(result, json_only=True)
     else:
-        _show(findings, folder / FINDINGS / "findings.html")
+        _show(findings)
+        say_path("Figures", folder / FINDINGS / "findings.html")
 
 
-def _show(findings: "Findings", page: Path) -> None:
-    from rich import box
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    from fedgauge.cli.terminal import console
-    from fedgauge.report.inspection.names import printable
-
-    say = console().print
-    say(printable(findings.title), style="bold")
-    say(printable(f"{findings.scale}.") + "\n", style="dim")
+def _show(findings: "Findings") -> None:
+    say(findings.title, style="bold")
+    say(f"{findings.scale}.", "", style="dim")
     for claim in findings.claims:
-        verdict = (f"{claim.verdict.capitalize()}: ", f"bold {_INKS.get(claim.verdict, '')}")
-        say(Text.assemble(verdict, claim.says))
+        say(f"{claim.verdict.capitalize()}: {claim.says}", style=_INKS.get(claim.verdict, ""))
         for check in claim.checks:
             say(f"    {check.what}: {check.measured}; claimed {check.claimed}", style="dim")
-    for given in findings.tables:
-        columns = (Column(heading, overflow="fold") for heading in given.headings)
-        table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for row in given.rows:
-            table.add_row(*map(printable, row))
-        say(table)
-        say(given.caption, style="dim")
-    say("\n" + printable(f"Figures: {page}"), soft_wrap=True)
+    for table in findings.tables:
+        show_table(table.as_text())

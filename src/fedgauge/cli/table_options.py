@@ -1,6 +1,8 @@
-"""The options of every command that reads a table. None means "not given"."""
+"""The options of every command that reads a table, in groups that a command takes whole."""
 
-from functools import partial
+import inspect
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Annotated, Any
 
 import typer
@@ -8,48 +10,77 @@ import typer
 _role = partial(typer.Option, metavar="COL", show_default=False, rich_help_panel="Table columns")
 _hint = partial(typer.Option, show_default=False, rich_help_panel="If the table is ambiguous")
 
-Client = Annotated[
-    str | None, _role(help="Names each row's client. In a folder, the file names by default.")
-]
-Target = Annotated[str | None, _role(help="The column to predict.")]
-Drop = Annotated[list[str] | None, _role(help="Not a feature. Repeatable.")]
-SplitColumn = Annotated[str | None, _role(help="Says train, validation or test for each row.")]
-Time = Annotated[str | None, _role(help="Each client's latest rows become its test rows.")]
-Group = Annotated[str | None, _role(help="Equal values stay in one part of a client's split.")]
-Task = Annotated[
-    str | None, _role(metavar="TASK", help="classification or regression; by default inferred.")
-]
+_ROLES = {
+    "client": (str, _role(help="Names each row's client. In a folder, the file names by default.")),
+    "target": (str, _role(help="The column to predict.")),
+    "drop": (list[str], _role(help="Not a feature. Repeatable.")),
+    "split": (str, _role(help="Says train, validation or test for each row.")),
+    "time": (str, _role(help="Each client's latest rows become its test rows.")),
+    "group": (str, _role(help="Equal values stay in one part of a client's split.")),
+    "task": (str, _role(metavar="TASK", help="classification or regression; by default inferred.")),
+}
+_DIALECT = {
+    "names": (str, _hint(metavar="A,B,C", help="Column names for a file without any.")),
+    "missing": (
+        list[str],
+        _hint(metavar="TEXT", help="Also means missing, such as -999. Repeatable."),
+    ),
+    "decimal": (str, _hint(metavar="MARK", help="The decimal mark: . or ,")),
+    "day_first": (bool, _hint("--day-first/--month-first", help="How to read 01/02/2024.")),
+    "encoding": (str, _hint(metavar="NAME", help="Text encoding; by default detected.")),
+    "sheet": (str, _hint(metavar="NAME", help="The sheet of a workbook.")),
+}
+_HINTS = {
+    "categorical": (
+        list[str],
+        _hint(metavar="COL", help="Holds categories, not numbers. Repeatable."),
+    ),
+    "keep": (list[str], _hint(metavar="COL", help="A feature that looks like an id. Repeatable.")),
+    **_DIALECT,
+    "match_case": (
+        bool,
+        _hint("--match-case", help="Keep apart names that differ only in letter case."),
+    ),
+}
+_GROUPS: dict[str, dict[str, Any]] = {"roles": _ROLES, "hints": _HINTS, "dialect": _DIALECT}
 
-Categorical = Annotated[
-    list[str] | None, _hint(metavar="COL", help="Holds categories, not numbers. Repeatable.")
-]
-Keep = Annotated[
-    list[str] | None, _hint(metavar="COL", help="A feature that looks like an id. Repeatable.")
-]
-Names = Annotated[str | None, _hint(metavar="A,B,C", help="Column names for a file without any.")]
-Missing = Annotated[
-    list[str] | None, _hint(metavar="TEXT", help="Also means missing, such as -999. Repeatable.")
-]
-Decimal = Annotated[str | None, _hint(metavar="MARK", help="The decimal mark: . or ,")]
-DayFirst = Annotated[
-    bool | None, _hint("--day-first/--month-first", help="How to read 01/02/2024.")
-]
-Encoding = Annotated[str | None, _hint(metavar="NAME", help="Text encoding; by default detected.")]
-Sheet = Annotated[str | None, _hint(metavar="NAME", help="The sheet of a workbook.")]
-MatchCase = Annotated[
-    bool | None, _hint("--match-case", help="Keep apart names that differ only in letter case.")
-]
-
-
-def given(*, names: str | None = None, **options: Any) -> dict[str, Any]:
-    """The options that were given, as keyword arguments of `fedgauge.data.table`."""
-    if names is not None:
-        options["names"] = [name.strip() for name in names.split(",")]
-    return {name: value for name, value in options.items() if value is not None and value != []}
+Given = dict[str, Any]
+"""Those of a group's options that the user gave, as keyword arguments of `fedgauge.data.table`."""
 
 
-def given_among(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The same, picked out of a command's `locals()`."""
-    from fedgauge.data.tables.options import TABLE_OPTIONS
+def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer a group's options in place of a parameter named after the group."""
+    own, shown = inspect.signature(command).parameters, []
+    for parameter in own.values():
+        if parameter.name not in _GROUPS:
+            shown.append(parameter)
+        for name, (kind, option) in _GROUPS.get(parameter.name, {}).items():
+            annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+            shown.append(parameter.replace(name=name, annotation=annotation, default=None))
 
-    return given(**{name: value for name, value in arguments.items() if name in TABLE_OPTIONS})
+    @wraps(command, assigned=("__name__", "__doc__"))
+    def gathered(**arguments: Any) -> None:
+        if arguments["names"] is not None:
+            arguments["names"] = [name.strip() for name in arguments["names"].split(",")]
+        for group in own.keys() & _GROUPS:
+            values = {name: arguments.pop(name) for name in _GROUPS[group]}
+            arguments[group] = {k: value for k, value in values.items() if value not in (None, [])}
+        command(**arguments)
+
+    gathered.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+    return gathered
+
+
+def as_flags(options: Given) -> list[str]:
+    """The words that would give these options again."""
+    words = []
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(flag if value else "--month-first")
+        elif name == "names":
+            words += [flag, ",".join(value)]
+        else:
+            for each in value if isinstance(value, list) else [value]:
+                words += [flag, str(each)]
+    return words

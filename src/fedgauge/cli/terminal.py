@@ -1,25 +1,38 @@
-"""The progress bar and the printed result."""
+"""How every command prints: text and tables in which users' names stay text."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+import codecs
+import io
+import sys
+import unicodedata
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from rich.table import Column, Table
+from rich.table import Table
+from rich.text import Text
 
-from fedgauge.execution.runner import Watcher
-from fedgauge.report.inspection.names import printable
-from fedgauge.results.result import Result
-from fedgauge.verdict.sentences import (
-    format_gain,
-    format_interval,
-    format_score,
-    gain_unit,
-    metric_name,
-)
+from fedgauge._words import printable
+from fedgauge.report.text_table import TextTable
+
+_LOOK_ALIKES = {"−": "-", "–": "-", "≈": "~", "∞": "inf", "×": "x", "±": "+-", "…": "..."}
+
+
+def tolerate_narrow_encodings() -> None:
+    """On Windows, output sent to a file has a code page without Greek or most symbols."""
+
+    def spelt(sign: str) -> str:
+        name = unicodedata.name(sign, "")
+        is_greek = name.startswith("GREEK SMALL LETTER")
+        return name.split()[-1].lower() if is_greek else _LOOK_ALIKES.get(sign, ascii(sign)[1:-1])
+
+    def spell_out(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        return "".join(map(spelt, error.object[error.start : error.end])), error.end
+
+    codecs.register_error("fedgauge", spell_out)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="fedgauge")
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -27,108 +40,28 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-class _Bar(Watcher):
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self._task = progress.add_task("", total=None)
-        self._expected = self._finished = 0
+def say(*lines: str, style: str = "") -> None:
+    for line in lines:
+        console().print(Text(printable(line), style))
 
-    def expect(self, trials: int) -> None:
-        self._expected += trials
 
-    def working_on(self, label: str, done: float) -> None:
-        total = max(self._expected, self._finished + 1) if self._expected else None
-        self._progress.update(
-            self._task, description=printable(label), completed=self._finished + done, total=total
+def say_path(label: str, path: Path) -> None:
+    """On one line, so that it can be copied."""
+    console().print(f"\n{label}: {printable(str(path))}", soft_wrap=True)
+
+
+def show_table(given: TextTable) -> None:
+    """Cells fold where the terminal is too narrow, so that nothing is cut off."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for at, heading in enumerate(given.headings):
+        is_text = at == 0 or heading in given.text_columns
+        table.add_column(
+            printable(heading), justify="left" if is_text else "right", overflow="fold"
         )
-
-    def finished_trial(self) -> None:
-        self._finished += 1
-
-    def note(self, message: str) -> None:
-        self._progress.console.print(printable(message), soft_wrap=True)
-
-
-@contextmanager
-def progress_bar() -> Iterator[Watcher]:
-    """On standard error, and only if that is a terminal."""
-    errors = console(stderr=True)
-    label = TextColumn("{task.description:<16}", markup=False)
-    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(
-        *columns,
-        console=errors,
-        transient=True,
-        disable=not errors.is_terminal,
-        refresh_per_second=4,
-    ) as progress:
-        yield _Bar(progress)
-
-
-def show(result: Result, *, as_json: bool) -> None:
-    summary = result.summary
-    if as_json:
-        print(json.dumps(summary, indent=2))
-        return
-    say = console().print
-    unseen = f" (and {summary['unseen_clients']:,} unseen)" if summary["unseen_clients"] else ""
-    rows = f"{summary['rows']['used']:,} of {summary['rows']['read']:,} rows used"
-    say(
-        printable(f"{summary['name']}: {summary['clients']:,} clients{unseen}, {rows}"),
-        style="bold",
-    )
-    for note in summary["data"]["notes"]:
-        say(printable(f"Note: {note}"), style="dim")
-    say(_table(summary))
-    for warning in summary["warnings"]:
-        say(printable(f"Warning: {warning}"), style="yellow")
-    headline, *sentences = summary["explanation"]
-    say(f"\n{headline}", style="bold")
-    for sentence in sentences:
-        say(printable(sentence))
-    if result.folder:
-        say()
-        say(printable(f"Report: {result.folder / 'report.html'}"), soft_wrap=True)
-
-
-def _table(summary: Mapping[str, Any]) -> Table:
-    metric, seeds = summary["metric"], len(summary["method"]["seeds"])
-    has_unseen = summary["unseen_clients"] > 0
-    headings = ["Personal", "Global", *["Unseen"] * has_unseen, "Gain", "95% interval", "Rounds"]
-    table = Table(
-        Column("Algorithm", overflow="fold"),
-        *(Column(heading, justify="right", no_wrap=True) for heading in headings),
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-        collapse_padding=True,
-        caption=(
-            f"Test {metric_name(metric)}, mean over clients and {seeds} seed{'s' * (seeds > 1)}. "
-            f"Gain over separate in {gain_unit(metric)}; positive is better."
-        ),
-        caption_justify="left",
-    )
-    for label, entry in {**summary["algorithms"], **summary["references"]}.items():
-        if entry["status"] != "ok":
-            table.add_row(printable(label), entry["status"])
-            continue
-        scores = [entry["score"], entry["global_score"], *[entry["unseen"]["score"]] * has_unseen]
-        gains = [format_gain(entry["gain"], metric), format_interval(entry["interval"], metric)]
-        table.add_row(
-            printable(label),
-            *map(format_score, scores),
-            *(["", ""] if label == "separate" else gains),
-            str(entry["rounds"] or ""),
-            style="bold" if label == summary["recommended"] else None,
-        )
-    if summary["method"].get("folds", 1) > 1 and (chosen := summary["federation"]):
-        # The verdict's figures match no single row, since each fold chose for itself.
-        table.add_section()
-        table.add_row(
-            "each fold's choice",
-            format_score(chosen["score"]),
-            format_score(summary["personalization"]["global_score"]),
-            *[format_score(chosen["unseen"]["score"])] * has_unseen,
-            format_gain(chosen["gain"], metric),
-            format_interval(chosen["interval"], metric),
-        )
-    return table
+    for row in given.rows:
+        if row.starts_group:
+            table.add_section()
+        cells = [row.name, *row.cells]
+        table.add_row(*map(printable, cells), style="bold" if row.is_chosen else None)
+    console().print(table)
+    say(*filter(None, [given.caption]), style="dim")

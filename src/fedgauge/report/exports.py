@@ -1,29 +1,24 @@
-"""Figures and tables as files for papers and spreadsheets. Users' names stay text in each."""
+"""A report's files, and its tables for spreadsheets and papers. Users' names stay text in each."""
 
 import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import pandas as pd
 import pyarrow as pa
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
 from pyarrow import compute, csv
 
 from fedgauge._files import write_atomically, writing
-from fedgauge.report.grid import Grid, Row
-from fedgauge.report.page import embed
+from fedgauge._words import printable
+from fedgauge.report.text_table import Row, TextTable
 
-# Without a date, drawing a result again gives the same bytes.
-_FORMATS: dict[str, dict[str, Any]] = {
-    "png": {"dpi": 200, "pil_kwargs": {"compress_level": 3}},
-    "pdf": {"metadata": {"CreationDate": None}},
-}
+Files = dict[str, bytes | str | None]
+"""Contents by relative path; None removes a stale file. All is drawn before any is written."""
+
 _FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
+# Classes such as -1, + and -- can compute nothing.
+_NUMBER_OR_SIGNS = r"^([+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|[+-]+)$"
 _LATEX = str.maketrans(
     {
         **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -39,36 +34,13 @@ _LATEX = str.maketrans(
 )
 
 
-def save_figure(figure: Figure, stem: Path) -> str:
-    """Save it as PNG and PDF, and return it embedded. Call this inside `figure_style()`."""
-    with _laid_out(figure):
-        for suffix, options in _FORMATS.items():
-            content = io.BytesIO()
-            figure.savefig(content, format=suffix, **options)
-            write_atomically(stem.with_name(f"{stem.name}.{suffix}"), content.getvalue())
-        return embed(figure)
-
-
-def remove_figure(stem: Path) -> None:
-    with writing(stem):
-        for suffix in _FORMATS:
-            stem.with_name(f"{stem.name}.{suffix}").unlink(missing_ok=True)
-
-
-@contextmanager
-def _laid_out(figure: Figure) -> Iterator[None]:
-    """While a figure has any layout engine, even "none", each save draws it twice."""
-    if engine := figure.get_layout_engine():
-        FigureCanvasAgg(figure)
-        engine.execute(figure)
-    # Left on, this default would bring the engine back after the first save.
-    with matplotlib.rc_context({"figure.constrained_layout.use": False}):
-        figure.set_layout_engine(None)
-        yield
-
-
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    write_atomically(path, as_csv(table))
+def write_files(files: Files, folder: Path) -> None:
+    for name, content in files.items():
+        if content is not None:
+            write_atomically(folder / name, content)
+        else:
+            with writing(folder / name):
+                (folder / name).unlink(missing_ok=True)
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
@@ -81,32 +53,33 @@ def as_csv(table: pd.DataFrame) -> bytes:
 
 
 def _guarded(column: Any) -> Any:
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        return compute.replace_substring_regex(column, _FORMULA_START, r"'\1", max_replacements=1)
-    return column
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return column
+    guarded = compute.replace_substring_regex(column, _FORMULA_START, r"'\1", max_replacements=1)
+    return compute.if_else(compute.match_substring_regex(column, _NUMBER_OR_SIGNS), column, guarded)
 
 
-def write_latex(grid: Grid, path: Path, *, long: bool = False) -> None:
+def as_latex(table: TextTable, *, long: bool = False) -> str:
     """A booktabs table to `\\input`. A `long` one breaks across pages."""
     kind, packages = ("longtable", "booktabs,longtable") if long else ("tabular", "booktabs")
-    is_text = [heading in grid.text_columns for heading in grid.headings[1:]]
+    is_text = [heading in table.text_columns for heading in table.headings[1:]]
     alignment = "l" + "".join("l" if text else "r" for text in is_text)
     lines = [
         f"% Needs \\usepackage{{{packages}}}",
-        f"% {grid.caption}",
+        f"% {printable(table.caption)}",
         f"\\begin{{{kind}}}{{{alignment}}}",
         r"\toprule",
-        " & ".join(map(_latex_heading, grid.headings)) + r" \\",
+        " & ".join(map(_latex_heading, table.headings)) + r" \\",
         r"\midrule" + r"\endhead" * long,
-        *(_latex_row(row, is_text) for row in grid.rows),
+        *(_latex_row(row, is_text) for row in table.rows),
         r"\bottomrule",
         f"\\end{{{kind}}}",
     ]
-    write_atomically(path, "\n".join(lines) + "\n")
+    return "\n".join(lines) + "\n"
 
 
 def _latex_text(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
+    return re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX))
 
 
 def _latex_heading(heading: str) -> str:

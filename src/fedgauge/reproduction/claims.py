@@ -22,15 +22,14 @@ NO_MORE: Range = (-math.inf, TOLERANCE)
 NO_LESS: Range = (-TOLERANCE, math.inf)
 LONGER: Range = (1, math.inf)
 
-_FORMATS = {
-    "points": "+.1f",
-    "%": ".1f",
-    "rounds": ".0f",
-    "times": ".2f",
-    "norm": "+.1f",
-    "count": "+.0f",
+_UNITS = {
+    "points": ("+.1f", ""),
+    "%": (".1f", "%"),
+    "rounds": (".0f", " rounds"),
+    "times": (".2f", " times"),
+    "norm": ("+.1f", " in squared norm"),
+    "count": ("+.0f", ""),
 }
-_SUFFIXES = {"%": "%", "norm": " in squared norm", "rounds": " rounds", "times": " times"}
 
 
 def about(value: float) -> Range:
@@ -51,15 +50,15 @@ def number(value: float, unit: Unit = "points") -> str:
     if math.isnan(value):
         return "n/a"
     # Near 0, one decimal would hide on which side an interval ends.
-    form = "+.2f" if unit == "points" and abs(value) < 0.05 else _FORMATS[unit]
+    form = "+.2f" if unit == "points" and abs(value) < 0.05 else _UNITS[unit][0]
     return format(value, form).replace("-", "−").replace("inf", "∞")
 
 
 def described(found: Estimate | Array, unit: Unit = "points") -> str:
-    found = found if isinstance(found, Estimate) else estimate(found)
+    found = estimate(found)
     if math.isnan(found.value):
         return "n/a"
-    value = number(found.value, unit) + _SUFFIXES.get(unit, "")
+    value = number(found.value, unit) + _UNITS[unit][1]
     if found.low == found.high:
         return value
     return f"{value} ({number(found.low, unit)} to {number(found.high, unit)})"
@@ -93,13 +92,8 @@ class Claim(BaseModel):
 
 
 def check(what: str, found: Estimate | Array, claimed: Range, unit: Unit = "points") -> Check:
-    found = found if isinstance(found, Estimate) else estimate(found)
-    return Check(
-        what=what,
-        claimed=_range_text(claimed),
-        measured=described(found, unit),
-        verdict=decide(found, claimed),
-    )
+    verdict, measured = decide(estimate(found), claimed), described(found, unit)
+    return Check(what=what, claimed=_range_text(claimed), measured=measured, verdict=verdict)
 
 
 def claim(

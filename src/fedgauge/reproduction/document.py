@@ -1,53 +1,43 @@
-"""Judges a finished study, and saves its findings with their figures and page."""
+"""The page and the figures of an experiment's findings."""
 
-from pathlib import Path
+from typing import Any
 
-from fedgauge._files import write_atomically
-from fedgauge.report.exports import save_figure
-from fedgauge.report.page import render, write_page
-from fedgauge.report.style import figure_style
-from fedgauge.reproduction.catalog import Experiment
-from fedgauge.reproduction.claims import Claim
-from fedgauge.reproduction.drawing import draw
-from fedgauge.reproduction.findings import Cells, Curves, Findings, Table
-from fedgauge.reproduction.points import Points
-from fedgauge.results.result import Result
+from matplotlib.figure import Figure
 
-_PIXELS_AN_INCH = 105
+from fedgauge.report.cells import cells_figure
+from fedgauge.report.exports import Files
+from fedgauge.report.figures import COLOURS, DASHES, export_all, figure_style, panel_figure
+from fedgauge.report.page import render
+from fedgauge.reproduction.findings import Cells, Curves, Findings
 
 
-def judge(experiment: Experiment, result: Result, command: str, scale: str) -> Findings:
-    points = Points(result)
-    found = list(experiment.judge(points))
-    return Findings(
-        experiment=experiment.name,
-        title=result.summary["name"],
-        command=command,
-        scale=f"{scale}: {_size(points)}",
-        claims=[each for each in found if isinstance(each, Claim)],
-        tables=[each for each in found if isinstance(each, Table)],
-        figures=[each for each in found if isinstance(each, Curves | Cells)],
-    )
-
-
-def _size(points: Points) -> str:
-    """What was really run, whatever the scale is called."""
-    first, *others = points
-    seeds = len(first.summary["method"]["seeds"])
-    parts = [f"{len(others) + 1} points"] * bool(others)
-    parts += [f"{first.settings['training.rounds']:,} rounds", f"{seeds} seed{'s' * (seeds > 1)}"]
-    parts += ["so intervals cover only the clients' spread"] * (seeds == 1)
-    if first.settings["data.source"] == "emnist" and first.settings["data.split"] != "balanced":
-        parts += [f"on {first.summary['data']['name']} as a stand-in for the balanced split"]
-    return ", ".join(parts)
-
-
-def write_findings(findings: Findings, folder: Path) -> None:
-    pictures = []
+def findings_files(findings: Findings) -> Files:
     with figure_style():
-        for each in findings.figures:
-            figure = draw(each)
-            width = round(_PIXELS_AN_INCH * figure.get_figwidth())
-            pictures.append((save_figure(figure, folder / each.name), width, each.caption))
-    write_page(folder / "findings.html", render("findings.html", found=findings, pictures=pictures))
-    write_atomically(folder / "findings.json", findings.model_dump_json() + "\n")
+        files, embedded = export_all({each.name: draw(each) for each in findings.figures}, ".")
+    return files | {
+        "findings.html": render("findings.html", found=findings, figures=embedded),
+        "findings.json": findings.model_dump_json() + "\n",
+    }
+
+
+def draw(given: Curves | Cells) -> Figure:
+    """Call it inside `figure_style()`."""
+    if isinstance(given, Cells):
+        return cells_figure(given.across, given.down, list(given.panels.items()), given.reach)
+    count = len(given.panels)
+    figure, panels = panel_figure(count, *((4.2, 2.7) if count == 1 else (3.0, 2.4)))
+    labels = list(dict.fromkeys(label for lines in given.panels.values() for label in lines))
+    handles = {}
+    for axes, (title, lines) in zip(panels, given.panels.items(), strict=True):
+        axes.set(title=title, xlabel="Round")
+        for label, line in lines.items():
+            if line.x:
+                look = labels.index(label)
+                style: dict[str, Any] = {"color": COLOURS[look], "linestyle": DASHES[look]}
+                marker = "o" if len(line.x) < 9 else ""
+                (handles[label],) = axes.plot(line.x, line.y, marker=marker, markersize=3, **style)
+    figure.supylabel(given.measure, size=10)
+    if len(handles) > 1:
+        across = max(1, int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, handles)))))
+        figure.legend(handles.values(), handles, loc="outside upper center", ncols=across)
+    return figure

@@ -18,13 +18,11 @@ class Estimate:
     low: float = -math.inf
     high: float = math.inf
 
-    @classmethod
-    def exact(cls, value: float) -> "Estimate":
-        return cls(value, value, value)
 
-
-def estimate(values: Array) -> Estimate:
+def estimate(values: Array | Estimate) -> Estimate:
     """Clients and seeds both count as samples; the clients' spread includes test rows' noise."""
+    if isinstance(values, Estimate):
+        return values
     by_client, by_seed = mean_of_defined(values, axis=0), mean_of_defined(values, axis=1)
     samples = [means[~np.isnan(means)] for means in (by_client, by_seed)]
     parts = [(float(s.var(ddof=1)) / len(s), len(s) - 1) for s in samples if len(s) > 1]

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 from fedgauge._files import FORMAT
 from fedgauge.data.split import Array
+from fedgauge.report.cells import Axis, Cell
+from fedgauge.report.text_table import Row, TextTable
 from fedgauge.reproduction.claims import Claim, number
 from fedgauge.reproduction.estimates import estimate
 
@@ -20,13 +22,15 @@ NAMES = {
     "separate_matched": "Separate",
     "separate": "Alone",
 }
-LABELS = {name: label for label, name in NAMES.items()}
 
 
 class Table(BaseModel):
     caption: str
     headings: list[str]
     rows: list[list[str]]
+
+    def as_text(self) -> TextTable:
+        return TextTable(self.headings, [Row(name, row) for name, *row in self.rows], self.caption)
 
 
 class Line(BaseModel):
@@ -41,13 +45,6 @@ class Curves(BaseModel):
     caption: str
     measure: str
     panels: dict[str, dict[str, Line]]
-
-
-class Cell(BaseModel):
-    text: str
-    gain: float | None = None
-    score: float | None = None
-    """Either sets its colour. In a figure with neither, the text's first line does."""
 
 
 def gain_cell(gains: Array) -> Cell:
@@ -71,9 +68,8 @@ class Cells(BaseModel):
 
     name: str
     caption: str
-    across: tuple[str, list[str]]
-    down: tuple[str, list[str]]
-    """The axis's label, and its ticks."""
+    across: Axis
+    down: Axis
     panels: dict[str, list[list[Cell]]]
     reach: float | None = None
     """The gain at which colours saturate, in both directions from 0."""
@@ -118,21 +114,13 @@ def cells(
     titles: Iterable[str],
     cell: Callable[[str, Any, Any], Cell],
     reach: float | None = None,
+    names: Mapping[str, str] = NAMES,
 ) -> Cells:
     """`cell` gets a panel's title, the value across and the value down."""
 
-    def ticks(label: str, values: Sequence[Any]) -> tuple[str, list[str]]:
-        return label, [value if isinstance(value, str) else f"{value:g}" for value in values]
+    def text(value: Any) -> str:
+        return names.get(value, value) if isinstance(value, str) else f"{value:g}"
 
-    panels = {
-        NAMES.get(title, title): [[cell(title, x, y) for x in across[1]] for y in down[1]]
-        for title in titles
-    }
-    return Cells(
-        name=name,
-        caption=caption,
-        across=ticks(*across),
-        down=ticks(*down),
-        panels=panels,
-        reach=reach,
-    )
+    panels = {text(t): [[cell(t, x, y) for x in across[1]] for y in down[1]] for t in titles}
+    x, y = ((label, list(map(text, values))) for label, values in (across, down))
+    return Cells(name=name, caption=caption, across=x, down=y, panels=panels, reach=reach)

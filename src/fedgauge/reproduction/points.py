@@ -1,6 +1,6 @@
 """A study's result, point by point, as arrays of scores."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from fedgauge.data.split import Array
 from fedgauge.reproduction.estimates import NOTHING
 from fedgauge.results.result import Result
+from fedgauge.studyfile.sweep import dotted
 from fedgauge.verdict.sweep import as_column
 
 
@@ -23,12 +24,10 @@ class Point:
     clients: pd.DataFrame | None = None
     rounds: pd.DataFrame | None = None
 
-    def _ran(self, algorithm: str) -> bool:
-        return bool(self.summary.get("algorithms", {}).get(algorithm, {}).get("status") == "ok")
-
     def rows(self, algorithm: str, group: str = "training") -> pd.DataFrame | None:
         """Those of the `clients` table, with each distance also as a share of the global norm."""
-        if self.clients is None or self.rounds is None or not self._ran(algorithm):
+        status = self.summary.get("algorithms", {}).get(algorithm, {}).get("status")
+        if self.clients is None or self.rounds is None or status != "ok":
             return None
         own = self.clients[(self.clients.algorithm == algorithm) & (self.clients.group == group)]
         keys = ["algorithm", "seed", "round"]
@@ -83,6 +82,11 @@ class Point:
         table = rows.groupby(["seed", "round"])[column].mean().unstack()
         return table.columns.to_numpy(), 100 * table.to_numpy(dtype=float)
 
+    def curves(
+        self, algorithms: Iterable[str], column: str = "personal_test", **where: str
+    ) -> dict[str, tuple[Array, Array]]:
+        return {name: self.curve(name, column, **where) for name in algorithms}
+
     def favourite(self, algorithms: tuple[str, ...]) -> str:
         """The one that validation rows rank first."""
         entries = self.summary.get("algorithms", {})
@@ -91,7 +95,7 @@ class Point:
 
 class Points:
     def __init__(self, result: Result) -> None:
-        shared = _flattened(result.summary["study"])
+        shared = dotted(result.summary["study"])
         summaries = result.summary.get("points", [result.summary])
         swept = {
             key: as_column([summary["values"][key] for summary in summaries])
@@ -106,7 +110,7 @@ class Points:
 
         self._points = [
             Point(
-                shared | _flattened(summary.get("values", {})),
+                shared | dotted(summary.get("values", {})),
                 summary,
                 own("clients", place),
                 own("rounds", place),
@@ -126,6 +130,14 @@ class Points:
         ]
         return found[0] if len(found) == 1 else Point()
 
+    def by(self, *names: str) -> Callable[..., Point]:
+        """`at`, as a function of the values of these settings."""
+        return lambda *values: self.at(**dict(zip(names, values, strict=True)))
+
+    def axis(self, name: str) -> tuple[str, list[Any]]:
+        """A setting's name in words, and its values."""
+        return name.replace("_", " ").capitalize(), self.tried(name)
+
     def tried(self, name: str) -> list[Any]:
         """The values of a setting, in the study's order."""
         values = dict.fromkeys(_setting(point, name) for point in self._points)
@@ -135,11 +147,3 @@ class Points:
 def _setting(point: Point, name: str) -> Any:
     keys = (f"{table}.{name}" for table in ("data", "model", "training"))
     return next((point.settings[key] for key in keys if key in point.settings), None)
-
-
-def _flattened(table: Mapping[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        inner = _flattened(value) if isinstance(value, Mapping) else {"": value}
-        flat |= {f"{key}.{rest}" if rest else key: each for rest, each in inner.items()}
-    return flat

@@ -1,7 +1,6 @@
 """A finished comparison, as users get it back and as it lies in a result folder."""
 
 import io
-import json
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -13,30 +12,57 @@ import pandas as pd
 import tomli_w
 from torch import nn
 
-from fedgauge._files import read_json, write_atomically
+from fedgauge._files import as_json, read_json, write_atomically
 from fedgauge.data.tables.options import Dialect, dialect_of
 from fedgauge.errors import FedgaugeError, FedgaugeWarning, check_choice
-from fedgauge.report.comparison import render_fragment, write_report
+from fedgauge.report.exports import Files, write_files
 from fedgauge.results.model_files import SavedModels
 from fedgauge.results.prediction import predict_table
+from fedgauge.results.summary_format import check_summary
 from fedgauge.verdict.tables import TABLES
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
+    """A finished comparison, as `compare`, `run_study` and `load` return it.
+
+    Printing it gives the verdict in words; in a notebook it shows the gains and scores too.
+
+    Example:
+        >>> result = fg.compare("visits.csv", client="site", target="outcome", out="visits")
+        >>> result.verdict
+        'federate'
+        >>> result.tables["gains"]  # who is helped, and who is harmed
+        >>> result.predict("new_visits.csv")
+
+    Attributes:
+        summary: The verdict and the figures behind it: the content of `summary.json`.
+        tables: DataFrames by name. "algorithms" has a row for each algorithm, "gains" one for each
+            client under each algorithm, "rounds" one for each evaluated round, "clients" one for
+            each client in those rounds, and "tuning" one for each trial.
+        folder: Where the result is saved, or None if it is held only in memory.
+    """
+
     summary: Mapping[str, Any]
-    """The content of `summary.json`."""
     tables: Mapping[str, pd.DataFrame]
-    """"algorithms", "gains", "rounds", "clients" and "tuning"."""
     folder: Path | None = None
     _models: SavedModels | None = None
 
     @property
     def verdict(self) -> str:
+        """One of "train_alone", "federate", "federate_and_personalize" and "too_close".
+
+        It rests on the interval of the gain over training alone, on rows that chose nothing. A
+        sweep whose points disagree has "varies".
+        """
         return str(self.summary["verdict"])
 
     @property
     def recommended(self) -> str | None:
+        """The label of the algorithm that validation rows rank first; "separate" is training alone.
+
+        None if every algorithm diverged, or if a sweep's points disagree.
+        """
         recommended: str | None = self.summary["recommended"]
         return recommended
 
@@ -47,18 +73,44 @@ class Result:
         return self._models or SavedModels.read((self.folder or Path()) / "models")
 
     def personal_model(self, client: str, model: nn.Module | None = None) -> nn.Module:
-        """What the verdict advises for this client, refitted on all rows.
+        """The model that the verdict advises for one client, refitted on all rows.
 
-        If the model was your own, pass an instance of it; a copy gets the weights.
+        Args:
+            client: The client's name.
+            model: If the model was your own, an instance of it. A copy gets the weights.
+
+        Raises:
+            FedgaugeError: If the client is unknown, or no models were kept, as in a sweep.
         """
         return self._saved.personal_model(str(client), model)
 
     def global_model(self, model: nn.Module | None = None) -> nn.Module:
-        """The best global model, refitted on all rows. It serves unknown clients."""
+        """The best global model, refitted on all rows. It serves clients that took no part.
+
+        Args:
+            model: If the model was your own, an instance of it. A copy gets the weights.
+
+        Raises:
+            FedgaugeError: If no algorithm had a global model, or no models were kept.
+        """
         return self._saved.global_model(model)
 
     def predict(self, table: Any, model: nn.Module | None = None, **options: Any) -> pd.DataFrame:
-        """As `fedgauge predict`. `options` say how the table is written, such as `decimal=","`."""
+        """Score new rows of the table that was compared, as `fedgauge predict` does.
+
+        Each row gets its client's model. Rows of an unknown client get the global model, with a
+        `FedgaugeWarning`.
+
+        Args:
+            table: A file, a folder of files or a DataFrame. It needs no target column.
+            model: If the model was your own, an instance of it.
+            **options: How the table is written, as for `fg.data.table`: `names`, `missing`,
+                `decimal`, `day_first`, `encoding` and `sheet`.
+
+        Returns:
+            A row for each of the table's, in its order, with the columns "row", "client", "model"
+            ("personal" or "global") and "prediction", and "probability_NAME" for each class.
+        """
         for name in options:
             check_choice("option", name, (field.name for field in fields(Dialect)))
         predictions, cautions = predict_table(self._saved, table, dialect_of(options), model)
@@ -66,14 +118,19 @@ class Result:
             warnings.warn(caution, FedgaugeWarning, stacklevel=2)
         return predictions
 
-    def _write_report(self, folder: Path) -> None:
-        write_report(self.summary, self.tables, folder)
+    def _report_files(self) -> Files:
+        # Imported here, since matplotlib loads slowly and many results are never drawn.
+        from fedgauge.report.comparison.document import report_files
+
+        return report_files(self.summary, self.tables)
 
     def __repr__(self) -> str:
         return " ".join(self.summary["explanation"])
 
     def _repr_html_(self) -> str:
-        return render_fragment(self.summary, self.tables)
+        from fedgauge.report.comparison.document import notebook_view
+
+        return notebook_view(self.summary, self.tables)
 
 
 def write_result(result: Result, folder: Path) -> None:
@@ -86,9 +143,9 @@ def write_result(result: Result, folder: Path) -> None:
         result._models.write(folder / "models")
     if "study" in result.summary:
         write_atomically(folder / "study.toml", tomli_w.dumps(result.summary["study"]))
-    result._write_report(folder)
+    write_files(result._report_files(), folder)
     # Last, so that a folder with a summary is complete.
-    write_atomically(folder / "summary.json", json.dumps(result.summary, indent=2) + "\n")
+    write_atomically(folder / "summary.json", as_json(result.summary))
 
 
 def read_result(folder: Path) -> Result:
@@ -97,9 +154,7 @@ def read_result(folder: Path) -> Result:
             f"{folder} holds no summary.json; if its study was interrupted, repeat the command"
         )
     summary, tables = read_json(folder / "summary.json"), {}
-    findings = "points" if "sweep" in summary else "algorithms"
-    if missing := [key for key in ("verdict", "explanation", findings) if key not in summary]:
-        raise FedgaugeError(f"{folder / 'summary.json'} is damaged: it lacks {missing[0]!r}")
+    check_summary(summary, folder / "summary.json")
     for name in TABLES:
         path = folder / "tables" / f"{name}.parquet"
         try:

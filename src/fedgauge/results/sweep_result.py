@@ -1,8 +1,7 @@
 """A finished sweep. Drawing is imported on demand, as matplotlib loads slowly."""
 
-from pathlib import Path
-
 from fedgauge.errors import FedgaugeError
+from fedgauge.report.exports import Files
 from fedgauge.results.model_files import SavedModels
 from fedgauge.results.result import Result
 
@@ -16,10 +15,10 @@ class SweepResult(Result):
             "a sweep keeps no models; run one of its points, by setting each swept key to a value"
         )
 
-    def _write_report(self, folder: Path) -> None:
-        from fedgauge.report.sweep.document import write_document
+    def _report_files(self) -> Files:
+        from fedgauge.report.sweep.document import report_files
 
-        write_document(self.summary, self.tables, folder)
+        return report_files(self.summary, self.tables)
 
     def _repr_html_(self) -> str:
         from fedgauge.report.sweep.document import notebook_view

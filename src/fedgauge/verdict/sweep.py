@@ -9,6 +9,7 @@ import pandas as pd
 
 from fedgauge._files import FORMAT
 from fedgauge._version import __version__
+from fedgauge._words import counted
 from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.sentences import Summary, point_text, value_text
 from fedgauge.verdict.summary import summarize
@@ -81,20 +82,16 @@ def summarize_sweep(
     }
 
 
-def _count_points(count: int) -> str:
-    return f"{count:,} point{'s' * (count != 1)}"
-
-
 def _explain(points: Sequence[Summary]) -> list[str]:
     verdicts = Counter(point["verdict"] for point in points).most_common()
     advice = "; ".join(f"{_ADVICE[verdict]} at {count:,}" for verdict, count in verdicts)
-    sentences = [f"Of {_count_points(len(points))}: {advice}."]
+    sentences = [f"Of {counted(len(points), 'point')}: {advice}."]
     if winners := Counter(point["winner"] for point in points if point["winner"]).most_common():
         leads = ", ".join(f"{label} at {count:,}" for label, count in winners)
         clear = sum(1 for point in points if point["winner"] and not point["tied"])
         sentences += [
             f"Best on validation rows: {leads}.",
-            f"Test rows show the winner to be ahead of all others at {_count_points(clear)}.",
+            f"Test rows show the winner to be ahead of all others at {counted(clear, 'point')}.",
         ]
     return sentences
 
@@ -108,7 +105,7 @@ def _warnings(points: Sequence[Summary]) -> list[str]:
     return [
         warning
         if len(names) == len(points)
-        else f"At {names[0] if len(names) == 1 else _count_points(len(names))}: {warning}"
+        else f"At {names[0] if len(names) == 1 else counted(len(names), 'point')}: {warning}"
         for warning, names in places.items()
     ]
 

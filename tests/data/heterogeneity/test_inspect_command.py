@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 import fedgauge as fg
 from fedgauge.cli import app
+from fedgauge.report.figures import figure_style
 from fedgauge.report.inspection.inputs import images_figure, scatter_figure
 from fedgauge.report.inspection.mix import labels_figure, sizes_figure
-from fedgauge.report.style import figure_style
 
 NAMES = ["<b>x</b> -- y", "[/red] :fire:", r"$\nope{$ 東京", "bell\x07"]
 COLUMNS = ("--client", "site", "--target", "outcome")

@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import LogLocator
 
+from fedgauge._words import counted, shortened
 from fedgauge.report.comparison.entries import Entry, entries
-from fedgauge.report.comparison.phrases import MODELS, counted
-from fedgauge.report.inspection.names import shortened
-from fedgauge.report.style import COLOURS, DASHES, MARKERS, WIDTH, Dash
+from fedgauge.report.comparison.phrases import MODELS
+from fedgauge.report.figures import COLOURS, DASHES, MARKERS, WIDTH, round_ticks
 from fedgauge.verdict.sentences import Summary, metric_name
 
 _FAINT = "#C4C4C4"
@@ -21,12 +22,8 @@ _WIDE_RANGE = 30
 _MUCH_LONGER = 3
 _FEW_ROUNDS = 10
 
-
-@dataclass(frozen=True)
-class _Look:
-    colour: str
-    dash: Dash
-    marker: str
+_Look = dict[str, Any]
+"""Properties of a line."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +50,6 @@ class Curves:
         return self.part == "test" and not self.summary["method"].get("refit")
 
     def figures(self) -> dict[str, Figure | None]:
-        if self.rounds.empty:
-            return {}
         score = f"{self.part} {metric_name(self.summary['metric'])}"
         learning = {
             f"learning-{model}": self._figure(f"{model}_{self.part}", name.capitalize(), score)
@@ -69,6 +64,8 @@ class Curves:
         }
 
     def _figure(self, column: str, title: str, label: str) -> Figure | None:
+        if self.rounds.empty:
+            return None
         measured = self.rounds[np.isfinite(self.rounds[column])]
         runs = dict(tuple(measured.groupby("algorithm", sort=False)))
         drawn = [entry for entry in entries(self.summary) if entry.label in runs]
@@ -107,8 +104,11 @@ class Curves:
         chosen = (self.summary["federation"] or {}).get("algorithm")
         labels = [each.label for each in entries(self.summary) if each.label != "separate"]
         ranked = sorted((one for one in labels if one in trained), key=lambda one: one != chosen)
-        looks = map(_Look, COLOURS, DASHES, MARKERS)
-        return {"separate": _Look("black", ":", "X"), **dict(zip(ranked, looks, strict=False))}
+        styles = [
+            ("separate", "black", ":", "X"),
+            *zip(ranked, COLOURS, DASHES, MARKERS, strict=False),
+        ]
+        return {label: {"color": c, "linestyle": d, "marker": m} for label, c, d, m in styles}
 
 
 def by_seed(runs: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -122,19 +122,12 @@ def _draw(axes: Axes, scores: pd.DataFrame, look: _Look) -> Line2D:
     complete = scores.dropna()
     if scores.shape[1] > 1:
         low, high = complete.min(axis=1), complete.max(axis=1)
-        axes.fill_between(complete.index, low, high, color=look.colour, alpha=0.12, linewidth=0)
+        axes.fill_between(complete.index, low, high, color=look["color"], alpha=0.12, linewidth=0)
     if len(complete) < len(scores):
         rest = scores.loc[complete.index.max() :] if len(complete) else scores
-        axes.plot(rest, color=look.colour, linestyle=look.dash, linewidth=0.6, marker=".", ms=1.5)
-    (line,) = axes.plot(
-        complete.mean(axis=1),
-        color=look.colour,
-        linestyle=look.dash,
-        linewidth=1.6,
-        marker=look.marker,
-        markersize=4,
-        markevery=max(1, len(complete) // 6),
-    )
+        axes.plot(rest, color=look["color"], ls=look["linestyle"], lw=0.6, marker=".", ms=1.5)
+    every = max(1, len(complete) // 6)
+    (line,) = axes.plot(complete.mean(axis=1), **look, linewidth=1.6, markersize=4, markevery=every)
     return line
 
 
@@ -148,22 +141,13 @@ def _scale_rounds(axes: Axes, measured: pd.DataFrame) -> None:
         axes.minorticks_off()
     else:
         axes.set_xlim(left=0)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(round_ticks(6, integer=True))
 
 
 def _mark_table_score(axes: Axes, entry: Entry, look: _Look) -> None:
     if entry.figures["score"] is not None:
-        axes.plot(
-            entry.figures["rounds"],
-            entry.figures["score"],
-            look.marker,
-            markersize=10,
-            markerfacecolor="none",
-            markeredgecolor=look.colour,
-            markeredgewidth=1.4,
-            zorder=3,
-            clip_on=False,
-        )
+        at = entry.figures["rounds"], entry.figures["score"]
+        axes.plot(*at, **look, markersize=10, fillstyle="none", mew=1.4, zorder=3, clip_on=False)
 
 
 def _share_limits(first: Axes, second: Axes) -> None:

@@ -1,63 +1,43 @@
-"""Joins a comparison's figures, tables and words into its page or its notebook view."""
+"""Joins a comparison's figures, tables and words into its files or its notebook view."""
 
-from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
-from fedgauge._files import writing
-from fedgauge.report.comparison import grids, phrases
+from fedgauge.report.comparison import phrases
+from fedgauge.report.comparison import tables as text_tables
 from fedgauge.report.comparison.curves import Curves
 from fedgauge.report.comparison.entries import Tables, verdict_gains
-from fedgauge.report.comparison.intervals import client_gains_figure, gains_figure
-from fedgauge.report.exports import remove_figure, save_figure, write_csv, write_latex
-from fedgauge.report.page import embed, render, write_page
-from fedgauge.report.style import figure_style
+from fedgauge.report.comparison.intervals import verdict_figures
+from fedgauge.report.exports import Files, as_csv, as_latex
+from fedgauge.report.figures import embed_all, export_all, figure_style
+from fedgauge.report.page import render
 from fedgauge.report.switch import switch_figures
 from fedgauge.verdict import sentences
 from fedgauge.verdict.sentences import Summary
 
 _CLIENTS_LISTED = 12
-_FIGURES = (
-    "gains",
-    "client-gains",
-    "learning-personal",
-    "learning-global",
-    "norms",
-    "distances",
-    "switch-curve",
-    "switch-gains",
-)
 
 
-def write_document(summary: Summary, tables: Tables, folder: Path) -> None:
-    curves, embedded = Curves(summary, tables["rounds"]), {}
+def report_files(summary: Summary, tables: Tables) -> Files:
+    """`report.html`, the figures, and the tables as CSV and LaTeX."""
+    curves, gains = Curves(summary, tables["rounds"]), verdict_gains(tables)
     with figure_style():
-        figures = _verdict_figures(summary, tables) | curves.figures()
-        if summary["switch_curve"]:
-            figures |= switch_figures(summary["switch_curve"])
-        for name in dict.fromkeys((*_FIGURES, *figures)):
-            if figure := figures.get(name):
-                embedded[name] = save_figure(figure, folder / "figures" / name)
-            else:
-                remove_figure(folder / "figures" / name)
-    _write_tables(summary, tables, folder / "tables")
+        figures = verdict_figures(summary, gains) | curves.figures()
+        files, embedded = export_all(figures | switch_figures(summary["switch_curve"]), "figures")
+    files |= {f"tables/{name}.csv": as_csv(table) for name, table in tables.items()}
+    clients = text_tables.clients_table(summary, gains)
     page = render("comparison.html", figures=embedded, curves=curves, **_values(summary, tables))
-    write_page(folder / "report.html", page)
+    return files | {
+        "tables/algorithms.tex": as_latex(text_tables.scores_table(summary, with_gains=True)),
+        "tables/gains.tex": as_latex(clients, long=True) if clients else None,
+        "report.html": page,
+    }
 
 
 def notebook_view(summary: Summary, tables: Tables) -> str:
+    """The verdict, its figures and the scores, as a piece of HTML."""
     with figure_style():
-        figures = _verdict_figures(summary, tables)
-        embedded = {name: embed(figure) for name, figure in figures.items() if figure}
+        embedded = embed_all(verdict_figures(summary, verdict_gains(tables)))
     return render("comparison/notebook.html", figures=embedded, **_values(summary, tables))
-
-
-def _verdict_figures(summary: Summary, tables: Tables) -> dict[str, Figure | None]:
-    return {
-        "gains": gains_figure(summary),
-        "client-gains": client_gains_figure(summary, verdict_gains(tables)),
-    }
 
 
 def _values(summary: Summary, tables: Tables) -> dict[str, Any]:
@@ -66,19 +46,8 @@ def _values(summary: Summary, tables: Tables) -> dict[str, Any]:
         "summary": summary,
         "metric": sentences.metric_name(summary["metric"]),
         "outcomes": gains["outcome"].value_counts().to_dict() if len(gains) else {},
-        "clients_grid": grids.clients_grid(summary, gains, _CLIENTS_LISTED),
-        "grids": grids,
+        "clients_table": text_tables.clients_table(summary, gains, _CLIENTS_LISTED),
+        "tables": text_tables,
         "phrases": phrases,
         "sentences": sentences,
     }
-
-
-def _write_tables(summary: Summary, tables: Tables, folder: Path) -> None:
-    for name, table in tables.items():
-        write_csv(table, folder / f"{name}.csv")
-    write_latex(grids.scores_grid(summary, with_gains=True), folder / "algorithms.tex")
-    if clients := grids.clients_grid(summary, verdict_gains(tables)):
-        write_latex(clients, folder / "gains.tex", long=True)
-    else:
-        with writing(folder / "gains.tex"):
-            (folder / "gains.tex").unlink(missing_ok=True)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from fedgauge.report.inspection.names import printable
+from fedgauge._words import printable
 from fedgauge.verdict.sentences import REFERENCE_NAMES, Summary
 
 Tables = Mapping[str, pd.DataFrame]
@@ -30,7 +30,7 @@ class Entry:
         if self.status == "ok":
             return None
         if note := self.figures["note"]:
-            return f"{self.status}: {printable(note)}"
+            return f"{self.status}: {note}"
         last = self.figures["diverged_round"]
         return f"{self.status} by round {last:,}" if last else self.status
 

@@ -5,25 +5,29 @@ import textwrap
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
+from fedgauge._words import shortened
 from fedgauge.report.comparison.entries import Entry, challengers
-from fedgauge.report.comparison.phrases import gain_name, in_points
-from fedgauge.report.inspection.names import shortened
-from fedgauge.report.style import COLOURS, GREY, WIDTH
+from fedgauge.report.comparison.phrases import gain_label, gain_scale
+from fedgauge.report.figures import COLOURS, GREY
+from fedgauge.report.gains import client_gains_figure, gain_axes
 from fedgauge.verdict.sentences import Summary, format_gain
 
-_CLIENTS_NAMED = 30
 _NAME_WIDTH = 22
 _REACH = 2.0
 _KINDS = {"choice": ("D", "black"), "algorithm": ("o", COLOURS[0]), "reference": ("s", GREY)}
-_OUTCOMES = {"helped": ("^", COLOURS[0]), "undetermined": ("o", GREY), "harmed": ("v", COLOURS[1])}
+
+
+def verdict_figures(summary: Summary, gains: pd.DataFrame) -> dict[str, Figure | None]:
+    return {
+        "gains": gains_figure(summary),
+        "client-gains": client_gains_figure(gains, gain_label(summary), gain_scale(summary)),
+    }
 
 
 def gains_figure(summary: Summary) -> Figure | None:
-    rows, scale = challengers(summary), _scale(summary)
+    rows, scale = challengers(summary), gain_scale(summary)
     spans = {
         at: scale * np.array([gain, *(entry.figures["interval"] or (gain, gain))])
         for at, entry in enumerate(rows)
@@ -33,7 +37,7 @@ def gains_figure(summary: Summary) -> Figure | None:
         return None
     names = [_fitted(entry) for entry in rows]
     line = 0.37 if any("\n" in name for name in names) else 0.28
-    figure, axes = _gain_axes(summary, 1.0 + line * max(len(rows), 3))
+    figure, axes = gain_axes(gain_label(summary), 1.0 + line * max(len(rows), 3))
     axes.set_yticks(range(len(rows)), names)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     least = scale * summary["min_gain"]
@@ -58,75 +62,6 @@ def gains_figure(summary: Summary) -> Figure | None:
     if rows[0].kind == "choice":
         axes.get_yticklabels()[0].set_fontweight("bold")
     return figure
-
-
-def client_gains_figure(summary: Summary, gains: pd.DataFrame) -> Figure | None:
-    if gains.empty or (scored := gains.dropna(subset="gain")).empty:
-        return None
-    count = len(scored)
-    is_named = count <= _CLIENTS_NAMED
-    # As vectors, thousands of marks would make the page heavy and slow to print.
-    is_crowd = count > 10 * _CLIENTS_NAMED
-    figure, axes = _gain_axes(summary, max(2.4, 1.2 + 0.18 * count) if is_named else 3.8)
-    gain, low, high = _scale(summary) * scored[["gain", "gain_low", "gain_high"]].to_numpy().T
-    for outcome, (marker, colour) in _OUTCOMES.items():
-        at = np.flatnonzero(scored["outcome"] == outcome)
-        axes.hlines(
-            at + 1,
-            low[at],
-            high[at],
-            colors=colour if is_named else _tint(colour),
-            linewidth=float(np.clip(150 / count, 0.4, 1.6)),
-            rasterized=is_crowd,
-            zorder=1.5,
-        )
-        axes.plot(
-            gain[at],
-            at + 1,
-            marker,
-            color=colour,
-            markersize=6 if is_named else 2.5,
-            label=f"{len(at):,} {outcome}",
-            rasterized=is_crowd,
-        )
-    room = max(0.6, count / 80)
-    axes.set_ylim(count + room, 1 - room)
-    if is_named:
-        axes.set_yticks(range(1, count + 1), [shortened(name) for name in scored["client"]])
-    else:
-        axes.set_ylabel(f"{count:,} clients, ranked by gain")
-    figure.legend(
-        loc="outside upper right",
-        ncols=3,
-        markerscale=1 if is_named else 2.4,
-        handletextpad=0,
-        columnspacing=0.6,
-    )
-    return figure
-
-
-def _tint(colour: str) -> tuple[float, float, float]:
-    """Opaque, since overlapping translucent lines would add up and hide the marks."""
-    red, green, blue = ((part + 2) / 3 for part in to_rgb(colour))
-    return red, green, blue
-
-
-def _scale(summary: Summary) -> int:
-    return 100 if in_points(summary) else 1
-
-
-def _gain_axes(summary: Summary, height: float) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(WIDTH, height))
-    axes = figure.subplots()
-    axes.axvline(0, color="black", linewidth=1)
-    # Right-aligned, since long names can leave the axes narrower than this label.
-    axes.set_xlabel(f"{gain_name(summary)}\nright of 0 is better than alone", loc="right")
-    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], min_n_ticks=3))
-    axes.ticklabel_format(axis="x", scilimits=(-3, 4), useOffset=False)
-    axes.grid(False, axis="y")
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
-    return figure, axes
 
 
 def _limits(spans: np.ndarray, least: float) -> tuple[float, float]:

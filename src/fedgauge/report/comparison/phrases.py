@@ -1,13 +1,9 @@
 """Words that figures, tables and the page share, so that they name things alike."""
 
-from fedgauge.report.inspection.names import printable
+from fedgauge._words import counted
 from fedgauge.verdict.sentences import Summary, gain_unit, metric_name
 
 MODELS = {"personal": "personal models", "global": "global model"}
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def is_cross_validated(summary: Summary) -> bool:
@@ -15,18 +11,16 @@ def is_cross_validated(summary: Summary) -> bool:
     return bool(summary["method"]["design"] != "split")
 
 
-def scored_rows(summary: Summary) -> str:
-    return "held-out" if is_cross_validated(summary) else "test"
-
-
 def score_name(summary: Summary) -> str:
-    return f"{scored_rows(summary)} {metric_name(summary['metric'])}"
+    rows = "held-out" if is_cross_validated(summary) else "test"
+    return f"{rows} {metric_name(summary['metric'])}"
 
 
-def gain_name(summary: Summary) -> str:
-    """An error that falls is a positive gain."""
+def gain_label(summary: Summary) -> str:
+    """For an axis. An error that falls is a positive gain."""
     change = "gain" if summary["higher_is_better"] else "fall"
-    return f"{change} in {score_name(summary)}" + ", points" * in_points(summary)
+    unit = ", points" * in_points(summary)
+    return f"{change} in {score_name(summary)}{unit}\nright of 0 is better than alone"
 
 
 def gain_meaning(summary: Summary) -> str:
@@ -39,6 +33,10 @@ def in_points(summary: Summary) -> bool:
     return gain_unit(summary["metric"]) == "points"
 
 
+def gain_scale(summary: Summary) -> int:
+    return 100 if in_points(summary) else 1
+
+
 def basis(summary: Summary, group: str = "training") -> str:
     clients = summary["clients" if group == "training" else "unseen_clients"]
     seeds = counted(len(summary["method"]["seeds"]), "seed")
@@ -47,4 +45,4 @@ def basis(summary: Summary, group: str = "training") -> str:
 
 def choice(summary: Summary) -> str:
     federation = summary["federation"]
-    return f"{printable(federation['algorithm'])}, {MODELS[federation['model']]}"
+    return f"{federation['algorithm']}, {MODELS[federation['model']]}"

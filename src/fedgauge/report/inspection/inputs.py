@@ -1,18 +1,20 @@
 """Figures of the clients' own training rows (after Behrens, Figures 1 to 3 and 10)."""
 
+from itertools import cycle
+from typing import Any
+
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fedgauge import _random
+from fedgauge._words import shortened
 from fedgauge.data.federation import Federation
 from fedgauge.data.heterogeneity.geometry import leading_axes, standardize
 from fedgauge.data.split import Array, Indices, starts_of
-from fedgauge.report.inspection.names import shortened
-from fedgauge.report.style import COLOURS, GREY
+from fedgauge.report.figures import COLOURS, GREY
 
 _CLIENTS = 8
 _POINTS = 200
@@ -44,20 +46,23 @@ def scatter_figure(federation: Federation) -> Figure:
         axes.scatter(
             points[:, 0], points[:, 1], s=4, color="#E6E6E6", linewidths=0, rasterized=True
         )
-    paint = _paint_classes if federation.task == "classification" else _paint_values
-    paint(federation, figure, list(zip(used, panels, strict=True)), points, y)
+    paint = _by_class if federation.task == "classification" else _by_value
+    colours, markers = paint(federation, figure, y)
+    for axes, own in zip(used, panels, strict=True):
+        look: dict[str, Any] = {"s": 7 if len(own) > _POINTS else 14, "alpha": 0.8, "lw": 0}
+        for marker in np.unique(markers[own]):
+            at = own[markers[own] == marker]
+            axes.scatter(*points[at].T, c=colours[at], marker=str(marker), rasterized=True, **look)
     figure.supxlabel(across, fontsize=10)
     figure.supylabel(up, fontsize=10)
     return figure
 
 
-def holds_images(federation: Federation) -> bool:
-    shape = federation.input_shape
-    return len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > 1
-
-
-def images_figure(federation: Federation) -> Figure:
+def images_figure(federation: Federation) -> Figure | None:
     """A line of images for each client, each under the label that this client gives it."""
+    shape = federation.input_shape
+    if len(shape) != 3 or shape[0] not in (1, 3) or min(shape[1:]) < 2:
+        return None
     names, rows = _examples(federation, _IMAGES)
     x, y = federation.train.x, federation.train.y.reshape(len(federation.train.y), -1)[:, -1]
     shown = x[np.concatenate(rows)].astype(np.float64)
@@ -107,67 +112,34 @@ def _plane(federation: Federation, rows: Indices, y: Array) -> tuple[Array, tupl
     return points, ("first principal component", "second principal component")
 
 
-def _paint_classes(
-    federation: Federation,
-    figure: Figure,
-    panels: list[tuple[Axes, Array]],
-    points: Array,
-    y: Array,
-) -> None:
+def _by_class(federation: Federation, figure: Figure, y: Array) -> tuple[Array, Array]:
+    """Each point's colour and marker. Adds their key to the figure."""
     classes, counts = np.unique(y, return_counts=True)
     common = np.sort(classes[np.argsort(-counts, kind="stable")[:_CLASSES]])
-    groups = [
-        (
-            _label(federation, one),
-            y == one,
-            COLOURS[at % len(COLOURS)],
-            _MARKERS[at % len(_MARKERS)],
-        )
-        for at, one in enumerate(common)
-    ]
-    if len(common) < len(classes):
-        groups.insert(0, ("others", ~np.isin(y, common), GREY, "."))
-    for axes, own in panels:
-        for _, members, colour, marker in groups:
-            axes.scatter(
-                points[own[members[own]], 0],
-                points[own[members[own]], 1],
-                s=7 if len(own) > _POINTS else 14,
-                color=colour,
-                marker=marker,
-                alpha=0.8,
-                linewidths=0,
-                rasterized=True,
-            )
-    longest = max(len(name) for name, *_ in groups)
-    handles = [Line2D([], [], color=colour, marker=mark, ls="") for *_, colour, mark in groups]
+    looks = dict(zip(common, zip(cycle(COLOURS), cycle(_MARKERS)), strict=False))
+    other = GREY, "."
+    key = [(_label(federation, one), *look) for one, look in looks.items()]
+    key = [("others", *other)] * (len(common) < len(classes)) + key
+    names = [name for name, *_ in key]
     figure.legend(
-        handles,
-        [name for name, *_ in groups],
+        [Line2D([], [], color=colour, marker=marker, ls="") for _, colour, marker in key],
+        names,
         loc="outside upper left",
-        ncols=60 // (longest + 5),
+        ncols=60 // (max(map(len, names)) + 5),
         title="label",
         alignment="left",
         handletextpad=0.1,
         columnspacing=0.8,
     )
+    colours, markers = np.array([looks.get(one, other) for one in y]).T
+    return colours, markers
 
 
-def _paint_values(
-    federation: Federation,
-    figure: Figure,
-    panels: list[tuple[Axes, Array]],
-    points: Array,
-    y: Array,
-) -> None:
+def _by_value(federation: Federation, figure: Figure, y: Array) -> tuple[Array, Array]:
     values = federation.target_scale.restore(y)
-    scale = Normalize(values.min(), values.max())
-    for axes, own in panels:
-        across, up = points[own].T
-        axes.scatter(across, up, s=12, c=values[own], norm=scale, linewidths=0, rasterized=True)
-    figure.colorbar(
-        ScalarMappable(scale), ax=[axes for axes, _ in panels], label="target", aspect=40
-    )
+    scale = ScalarMappable(Normalize(values.min(), values.max()))
+    figure.colorbar(scale, ax=figure.axes, label="target", aspect=40)
+    return scale.to_rgba(values), np.full(len(y), "o")
 
 
 def _label(federation: Federation, y: Array) -> str:

@@ -5,12 +5,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from fedgauge._words import shortened
 from fedgauge.data.federation import Federation
 from fedgauge.data.split import Array
-from fedgauge.report.inspection.names import shortened
-from fedgauge.report.style import COLOURS
+from fedgauge.report.figures import CLIENTS_NAMED, COLOURS
 
-_NAMED = 30
 _DRAWN = 200
 _CLASSES_DRAWN = 100
 
@@ -19,7 +18,7 @@ def sizes_figure(federation: Federation) -> Figure:
     sizes = federation.train.sizes
     order = np.argsort(-sizes, kind="stable")
     figure, axes = _client_axes(federation, order, "Training rows", "largest first")
-    if len(order) <= _NAMED:
+    if len(order) <= CLIENTS_NAMED:
         axes.barh(np.arange(len(order)), sizes[order], color=COLOURS[0])
     else:
         edges = np.arange(len(order) + 1) - 0.5
@@ -64,7 +63,9 @@ def _target_ranges(federation: Federation, drawn: Array, targets: list[Array]) -
     low, median, high = ranges[order].T
     rows = np.arange(len(order))
     axes.hlines(rows, low, high, color=COLOURS[5], linewidth=min(3, 150 / len(rows)))
-    axes.plot(median, rows, "o", color=COLOURS[0], markersize=5 if len(rows) <= _NAMED else 2)
+    axes.plot(
+        median, rows, "o", color=COLOURS[0], markersize=5 if len(rows) <= CLIENTS_NAMED else 2
+    )
     axes.set_xlabel("median, and 10th to 90th percentile")
     return figure
 
@@ -73,10 +74,10 @@ def _client_axes(
     federation: Federation, order: Array, title: str, sorted_how: str
 ) -> tuple[Figure, Axes]:
     """One client a line, from the top; named while there is room."""
-    figure = Figure(figsize=(4.8, max(2.8, 1.0 + 0.17 * min(len(order), _NAMED))))
+    figure = Figure(figsize=(4.8, max(2.8, 1.0 + 0.17 * min(len(order), CLIENTS_NAMED))))
     axes = figure.subplots()
     axes.set(title=title, ylim=(len(order) - 0.5, -0.5))
-    if len(order) <= _NAMED:
+    if len(order) <= CLIENTS_NAMED:
         axes.set_yticks(range(len(order)), [shortened(federation.clients[one]) for one in order])
     else:
         total = len(federation.clients)

@@ -4,8 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fedgauge._files import FORMAT
+from fedgauge._words import counted
 from fedgauge.data.federation import Federation
 from fedgauge.data.heterogeneity import Diagnosis
+from fedgauge.report.text_table import Row, TextTable
 
 MAKER = "fedgauge inspect"
 _LABELS_LISTED = 3
@@ -14,7 +17,7 @@ _LABELS_LISTED = 3
 def summarize(federation: Federation, diagnosis: Diagnosis) -> dict[str, Any]:
     origin = federation.origin
     return {
-        "format": 1,
+        "format": FORMAT,
         "made_by": MAKER,
         "name": origin.name,
         "task": federation.task,
@@ -54,7 +57,7 @@ def headline(summary: dict[str, Any]) -> str:
     unseen = f" (and {summary['unseen_clients']:,} unseen)" if summary["unseen_clients"] else ""
     task = f"{len(summary['classes']):,} classes" if summary["classes"] else summary["task"]
     return (
-        f"{summary['clients']:,} client{'s' * (summary['clients'] != 1)}{unseen} with {span} "
+        f"{counted(summary['clients'], 'client')}{unseen} with {span} "
         f"training rows each; {task}; inputs of size {'×'.join(map(str, summary['input_shape']))}; "
         f"{summary['rows']['used']:,} of {summary['rows']['read']:,} rows used."
     )
@@ -65,15 +68,16 @@ def reading_notes(summary: dict[str, Any]) -> list[str]:
     return [*summary["notes"], *(f"Rows dropped, {why}: {count:,}." for why, count in dropped)]
 
 
-def client_rows(summary: dict[str, Any], limit: int) -> list[tuple[str, ...]]:
-    """Name, the three sizes and label mix as text. Beyond `limit` clients, the largest only."""
-    clients = summary["per_client"]
+def clients_table(summary: dict[str, Any], limit: int) -> TextTable:
+    """Beyond `limit` clients, the largest only."""
+    clients, caption = summary["per_client"], ""
     if len(clients) > limit:
         clients = sorted(clients, key=lambda client: -client["train"])[:limit]
-    return [
-        (one["name"], *(f"{one[part]:,}" for part in ("train", "validation", "test")), _mix(one))
-        for one in clients
-    ]
+        caption = f"The {limit} largest clients; inspect.json and --json list them all."
+    parts = ("train", "validation", "test")
+    rows = [Row(one["name"], [*(f"{one[part]:,}" for part in parts), _mix(one)]) for one in clients]
+    mix = "Training labels" if summary["classes"] else "Target (mean ± s.d.)"
+    return TextTable(["Client", *map(str.capitalize, parts), mix], rows, caption, [mix])
 
 
 def _mix(client: dict[str, Any]) -> str:

@@ -1,38 +1,37 @@
-"""Joins a sweep's figures, tables and words into its page or its notebook view."""
+"""Joins a sweep's figures, tables and words into its files or its notebook view."""
 
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import tomli_w
 from matplotlib.figure import Figure
 
 from fedgauge.report.comparison.entries import Tables
-from fedgauge.report.exports import save_figure, write_csv, write_latex
-from fedgauge.report.page import embed, render, write_page
-from fedgauge.report.style import figure_style
+from fedgauge.report.exports import Files, as_csv, as_latex
+from fedgauge.report.figures import embed_all, export_all, figure_style
+from fedgauge.report.page import render
 from fedgauge.report.sweep import points
 from fedgauge.report.sweep.lines import lines_figure
 from fedgauge.report.sweep.maps import gains_figure, winners_figure
 from fedgauge.verdict.sentences import Summary
 
-_PIXELS_AN_INCH = 105
 
-
-def write_document(summary: Summary, tables: Tables, folder: Path) -> None:
-    values = _values(summary, lambda name, figure: save_figure(figure, folder / "figures" / name))
-    for name, table in tables.items():
-        # That one has a row for each point, algorithm, seed, round and client.
-        if name != "clients":
-            write_csv(table, folder / "tables" / f"{name}.csv")
-    write_latex(values["winners"], folder / "tables" / "winners.tex", long=True)
-    write_latex(values["gains"], folder / "tables" / "algorithms.tex", long=True)
-    study = tomli_w.dumps(summary["study"])
-    write_page(folder / "report.html", render("sweep.html", study=study, **values))
+def report_files(summary: Summary, tables: Tables) -> Files:
+    with figure_style():
+        files, embedded = export_all(_figures(summary), "figures")
+    # The table of clients has a row for each point, algorithm, seed, round and client.
+    files |= {f"tables/{name}.csv": as_csv(tables[name]) for name in tables if name != "clients"}
+    values, study = _values(summary), tomli_w.dumps(summary["study"])
+    return files | {
+        "tables/winners.tex": as_latex(values["winners"], long=True),
+        "tables/algorithms.tex": as_latex(values["gains"], long=True),
+        "report.html": render("sweep.html", study=study, figures=embedded, **values),
+    }
 
 
 def notebook_view(summary: Summary) -> str:
-    return render("sweep/notebook.html", **_values(summary, lambda _, figure: embed(figure)))
+    with figure_style():
+        embedded = embed_all(_figures(summary))
+    return render("sweep/notebook.html", figures=embedded, **_values(summary))
 
 
 def _figures(summary: Summary) -> dict[str, Figure]:
@@ -47,16 +46,9 @@ def _figures(summary: Summary) -> dict[str, Figure]:
     return {}
 
 
-def _values(summary: Summary, keep: Callable[[str, Figure], str]) -> dict[str, Any]:
-    with figure_style():
-        figures = {
-            name: (keep(name, figure), round(_PIXELS_AN_INCH * figure.get_figwidth()))
-            for name, figure in _figures(summary).items()
-        }
+def _values(summary: Summary) -> dict[str, Any]:
     return {
         "summary": summary,
-        "figures": figures,
-        "winners": points.winners_grid(summary),
-        "gains": points.gains_grid(summary),
-        "winners_rule": points.WINNERS,
+        "winners": points.winners_table(summary),
+        "gains": points.gains_table(summary),
     }

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from fedgauge.report.inspection.names import printable, shortened
-from fedgauge.report.style import COLOURS, DASHES, GREY, MARKERS
+from fedgauge._words import printable, shortened
+from fedgauge.report.figures import COLOURS, DASHES, GREY, MARKERS, SLANTED
 from fedgauge.report.sweep.points import challengers, varied
 from fedgauge.verdict.sentences import Summary, gain_unit, value_text
 from fedgauge.verdict.sweep import is_numeric
@@ -24,7 +24,6 @@ def lines_figure(summary: Summary) -> Figure:
     has_order = is_numeric(values)
     if has_order:
         points = sorted(points, key=lambda point: point["values"][key])
-        values = sorted(values)
     places = _places(values)
     groups = np.array_split(np.array(labels), -(-len(labels) // _LINES_A_PANEL))
     figure = Figure(figsize=(7, 0.6 + 3 * len(groups)))
@@ -41,7 +40,7 @@ def lines_figure(summary: Summary) -> Figure:
         axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1))
         ticks = [shortened(value_text(value), 16) for value in values]
         is_crowded = sum(len(tick) + 2 for tick in ticks) > 60
-        axes.set_xticks(places, ticks, **({"rotation": 35, "ha": "right"} if is_crowded else {}))
+        axes.set_xticks(places, ticks, **(SLANTED if is_crowded else {}))
         unit = gain_unit(summary["metric"])
         axes.set(xlim=(-0.08, 1.08), ylabel=f"Gain over training alone ({unit})")
         if unit == "points":

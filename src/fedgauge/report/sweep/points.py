@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from fedgauge.report.grid import Grid, Row
-from fedgauge.report.inspection.names import printable
+from fedgauge.report.text_table import Row, TextTable
 from fedgauge.verdict.sentences import (
     HEADLINES,
     Summary,
@@ -14,18 +13,15 @@ from fedgauge.verdict.sentences import (
     metric_name,
     value_text,
 )
+from fedgauge.verdict.sweep import is_numeric
 
 _TIES_NAMED = 4
-WINNERS = (
-    "The winner is the algorithm whose personal models validation rows rank first. Another ties "
-    "with it unless a paired 95% interval on test rows shows it to be worse."
-)
 
 
 def varied(summary: Summary) -> dict[str, list[Any]]:
-    """The keys with more than one value, or else the first."""
-    keys = summary["sweep"].items()
-    return {key: values for key, values in keys if len(values) > 1} or dict(list(keys)[:1])
+    """The keys with more than one value, or else the first. Numbers are sorted."""
+    keys = [(key, sorted(v) if is_numeric(v) else v) for key, v in summary["sweep"].items()]
+    return {key: values for key, values in keys if len(values) > 1} or dict(keys[:1])
 
 
 def challengers(summary: Summary) -> list[str]:
@@ -33,58 +29,57 @@ def challengers(summary: Summary) -> list[str]:
     return [label for label in dict.fromkeys(labels) if label != "separate"]
 
 
-def is_clear(entry: Summary) -> bool:
-    """Whether the gain's interval leaves out zero."""
-    return bool(entry["interval"]) and (entry["interval"][0] > 0 or entry["interval"][1] < 0)
+def winners_table(summary: Summary, *, with_intervals: bool = True) -> TextTable:
+    keys, rows = list(varied(summary)), []
+    for point in summary["points"]:
+        choice = point["federation"] or {"gain": None, "interval": None}
+        more = len(point["tied"]) - _TIES_NAMED
+        cells = [
+            HEADLINES[point["verdict"]].removesuffix("."),
+            f"{choice['model']} {choice['algorithm']}" if point["federation"] else "none",
+            _gain_text(choice, point["metric"], with_intervals),
+            point["winner"] or "none",
+            format_score(point["algorithms"].get(point["winner"], {}).get("score")),
+            ", ".join(point["tied"][:_TIES_NAMED]) + f" and {more} more" * (more > 0),
+        ]
+        rows.append(_row(point, keys, cells))
+    metric = metric_name(summary["metric"]) if summary["metric"] else "score"
+    caption = (
+        "The verdict is that of a single study. It rests on the federated choice, and on its gain "
+        f"over training alone in {_unit(summary)}. The winner, shown with its test {metric}, is "
+        "the algorithm whose personal models validation rows rank first. Another ties with it "
+        "unless a paired 95% interval on test rows shows it to be worse."
+    )
+    headings = [*keys, "Verdict", "Federated choice", "Gain", "Winner", "Score", "Tied with"]
+    return TextTable(headings, rows, caption, [h for h in headings if h not in ("Gain", "Score")])
+
+
+def gains_table(summary: Summary) -> TextTable:
+    keys, labels, rows = list(varied(summary)), challengers(summary), []
+    for point in summary["points"]:
+        entries = (point["algorithms"].get(label, {"status": "not run"}) for label in labels)
+        gains = [
+            _gain_text(entry, point["metric"]) if entry["status"] == "ok" else entry["status"]
+            for entry in entries
+        ]
+        alone = format_score(point["algorithms"]["separate"]["score"])
+        rows.append(_row(point, keys, [alone, *gains]))
+    caption = (
+        f"Test score alone, then each algorithm's gain over that in {_unit(summary)}, with its "
+        "95% interval. Personal models, mean over training clients and seeds; positive is better."
+    )
+    return TextTable([*keys, "Score alone", *labels], rows, caption, keys)
 
 
 def _row(point: Summary, keys: list[str], cells: list[str]) -> Row:
-    first, *others = (printable(value_text(point["values"][key])) for key in keys)
-    return Row(first, [*others, *map(printable, cells)])
+    first, *others = (value_text(point["values"][key]) for key in keys)
+    return Row(first, [*others, *cells])
 
 
 def _unit(summary: Summary) -> str:
     return gain_unit(summary["metric"]) if summary["metric"] else "each point's own metric"
 
 
-def winners_grid(summary: Summary) -> Grid:
-    keys, rows = list(varied(summary)), []
-    for point in summary["points"]:
-        entry = point["algorithms"].get(point["winner"], {})
-        gain = format_gain(entry.get("gain"), point["metric"])
-        more = len(point["tied"]) - _TIES_NAMED
-        tied = ", ".join(point["tied"][:_TIES_NAMED]) + f" and {more} more" * (more > 0)
-        verdict = HEADLINES[point["verdict"]].removesuffix(".")
-        if point["verdict"] == "federate" and point["federation"]["model"] == "global":
-            # The other columns show personal models, which may gain nothing where this one does.
-            verdict += f" (global {point['federation']['algorithm']})"
-        cells = [verdict, point["winner"] or "none", format_score(entry.get("score")), gain, tied]
-        rows.append(_row(point, keys, cells))
-    metric = metric_name(summary["metric"]) if summary["metric"] else "score"
-    caption = (
-        "The verdict on federating, as a single study gives it. Then the winner's test "
-        f"{metric}, and its gain over training alone in {_unit(summary)}."
-    )
-    headings = [*map(printable, keys), "Verdict", "Winner", "Score", "Gain", "Tied with"]
-    return Grid(headings, rows, caption, [*headings[: len(keys) + 2], "Tied with"])
-
-
-def gains_grid(summary: Summary) -> Grid:
-    keys, labels = list(varied(summary)), challengers(summary)
-    rows = []
-    for point in summary["points"]:
-        entries = point["algorithms"]
-        gains = [_gain_text(entries.get(label), point["metric"]) for label in labels]
-        rows.append(_row(point, keys, [format_score(entries["separate"]["score"]), *gains]))
-    caption = (
-        f"Test score alone, then each algorithm's gain over that in {_unit(summary)}, with its "
-        "95% interval. Personal models, mean over training clients and seeds; positive is better."
-    )
-    headings = [printable(text) for text in (*keys, "Score alone", *labels)]
-    return Grid(headings, rows, caption, headings[: len(keys)])
-
-
-def _gain_text(entry: Summary | None, metric: str) -> str:
-    if entry is None or entry["status"] != "ok":
-        return entry["status"] if entry else "not run"
-    return f"{format_gain(entry['gain'], metric)} ({format_interval(entry['interval'], metric)})"
+def _gain_text(entry: Summary, metric: str, with_interval: bool = True) -> str:
+    interval = f" ({format_interval(entry['interval'], metric)})"
+    return format_gain(entry["gain"], metric) + interval * with_interval

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fedgauge.report.cells import Cell
 from fedgauge.reproduction.claims import described, number
 from fedgauge.reproduction.estimates import estimate
-from fedgauge.reproduction.findings import Cell, Finding, Table, cells, gain_cell
+from fedgauge.reproduction.findings import Finding, Table, cells, gain_cell
 from fedgauge.reproduction.points import Point, Points
 
 _YARDSTICK = "fedavg_long"
@@ -35,23 +36,14 @@ def _winner_cell(point: Point) -> Cell:
 
 
 def winners(points: Points) -> Iterator[Finding]:
-    similarities, shifts = points.tried("model_similarity"), points.tried("input_shift")
-    at = {
-        f"{value:g}\n{by:g}": points.at(model_similarity=value, input_shift=by)
-        for value in similarities
-        for by in shifts
-    }
-    won = {place: (point, _winner(point)) for place, point in at.items() if point.summary}
+    axes = points.axis("model_similarity"), points.axis("input_shift")
+    at = points.by("model_similarity", "input_shift")
+    places = {f"{value:g}\n{by:g}": at(value, by) for value in axes[0][1] for by in axes[1][1]}
+    won = {place: (point, _winner(point)) for place, point in places.items() if point.summary}
+    rivals = {"training alone": "separate", _YARDSTICK: _YARDSTICK, "fedavg": "fedavg"}
     yield Table(
         caption="The winner on validation rows, its test accuracy, and its lead in points.",
-        headings=[
-            "Similarity, shift",
-            "Winner",
-            "Accuracy",
-            "Over training alone",
-            f"Over {_YARDSTICK}",
-            "Over fedavg",
-        ],
+        headings=["Similarity, shift", "Winner", "Accuracy", *(f"Over {name}" for name in rivals)],
         rows=[
             [
                 place.replace("\n", ", "),
@@ -59,7 +51,7 @@ def winners(points: Points) -> Iterator[Finding]:
                 number(estimate(point.personal(winner)).value, "%") + "%",
                 *(
                     "" if rival == winner else described(point.lead(winner, rival))
-                    for rival in ("separate", _YARDSTICK, "fedavg")
+                    for rival in rivals.values()
                 ),
             ]
             for place, (point, winner) in won.items()
@@ -68,14 +60,13 @@ def winners(points: Points) -> Iterator[Finding]:
     yield cells(
         "winners",
         "A choice is beaten if the interval of the winner's lead over it lies above 0.",
-        ("Model similarity", similarities),
-        ("Input shift", shifts),
+        *axes,
         [""],
-        lambda _, value, by: _winner_cell(points.at(model_similarity=value, input_shift=by)),
+        lambda _, value, by: _winner_cell(at(value, by)),
     )
 
     def mean_lead(name: str) -> float:
-        leads = [estimate(point.lead(name, _YARDSTICK)).value for point in at.values()]
+        leads = [estimate(point.lead(name, _YARDSTICK)).value for point in places.values()]
         return float(np.nan_to_num(np.mean(leads), nan=-np.inf))
 
     names = dict.fromkeys(name for point in points for name in _contenders(point))
@@ -84,9 +75,10 @@ def winners(points: Points) -> Iterator[Finding]:
         "leads",
         f"Each algorithm's lead over {_YARDSTICK} in points, in brackets where the interval holds "
         "0. The best on average is at the top.",
-        ("Model similarity, and input shift below it", list(at)),
+        ("Model similarity, and input shift below it", list(places)),
         ("", ranked),
         [""],
-        lambda _, place, name: gain_cell(at[place].lead(name, _YARDSTICK)),
+        lambda _, place, name: gain_cell(places[place].lead(name, _YARDSTICK)),
         _REACH,
+        names={},
     )

@@ -1,6 +1,7 @@
 """Behrens's teacher experiments on model similarity and input shift (Figures 4 and 5, Table 1)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -18,15 +19,7 @@ from fedgauge.reproduction.claims import (
     number,
 )
 from fedgauge.reproduction.estimates import Waits, estimate, first_time
-from fedgauge.reproduction.findings import (
-    LABELS,
-    NAMES,
-    Finding,
-    Table,
-    cells,
-    curves,
-    score_cell,
-)
+from fedgauge.reproduction.findings import NAMES, Finding, Table, cells, curves, score_cell
 from fedgauge.reproduction.points import Point, Points
 
 FEDERATED = ("fedavg", "fedprox", "scaffold")
@@ -48,6 +41,10 @@ def best_gain(point: Point, over: str = SEPARATE) -> Array:
     return point.lead(point.favourite(FEDERATED), over)
 
 
+def leads(point: Point, names: Iterable[str], over: str = SEPARATE) -> dict[str, Array]:
+    return {f"{NAMES[name]} − {NAMES[over]}": point.lead(name, over) for name in names}
+
+
 def overtaking(point: Point) -> Waits:
     """The first of three evaluations in a row at which the best federated method leads."""
     rounds, federated = point.curve(point.favourite(FEDERATED), "personal_test")
@@ -62,9 +59,7 @@ def similarity(points: Points) -> Iterator[Finding]:
     at = {value: points.at(model_similarity=value) for value in _SIMILARITIES}
     low, high = at[0.75], at[0.95]
     yield claim(
-        "At similarity 0.95, federated training beats Separate.",
-        MORE,
-        {f"{NAMES[name]} − Separate": high.lead(name, SEPARATE) for name in FEDERATED},
+        "At similarity 0.95, federated training beats Separate.", MORE, leads(high, FEDERATED)
     )
     yield claim(
         "Separate scores the same at every similarity.",
@@ -89,24 +84,14 @@ def similarity(points: Points) -> Iterator[Finding]:
         MORE,
         {f"SCAFFOLD − {NAMES[name]}": high.lead("scaffold", name) for name in FEDERATED[:2]},
     )
+    change = high.lead("scaffold", "fedavg") - low.lead("scaffold", "fedavg")
     yield claim(
         "SCAFFOLD loses more than FedAvg as similarity falls.",
         MORE,
-        {
-            "its lead at 0.95 − at 0.75": high.lead("scaffold", "fedavg")
-            - low.lead("scaffold", "fedavg")
-        },
+        {"its lead at 0.95 − at 0.75": change},
     )
-    yield claim(
-        "At 0.75, SCAFFOLD does not beat Separate.",
-        NO_MORE,
-        {"SCAFFOLD − Separate": low.lead("scaffold", SEPARATE)},
-    )
-    yield claim(
-        "At 0.75, FedAvg and FedProx do.",
-        MORE,
-        {f"{NAMES[name]} − Separate": low.lead(name, SEPARATE) for name in FEDERATED[:2]},
-    )
+    yield claim("At 0.75, SCAFFOLD does not beat Separate.", NO_MORE, leads(low, ["scaffold"]))
+    yield claim("At 0.75, FedAvg and FedProx do.", MORE, leads(low, FEDERATED[:2]))
     far = points.at(model_similarity=0.65)
     yield claim("Below 0.75, none does.", NO_MORE, {"the best − Separate at 0.65": best_gain(far)})
     yield from _norms(at)
@@ -115,10 +100,7 @@ def similarity(points: Points) -> Iterator[Finding]:
         "As Figure 4. Separate is the paper's, which trains only when sampled.",
         ACCURACY,
         {
-            f"Similarity {value:g}": {
-                name: points.at(model_similarity=value).curve(name, "personal_test")
-                for name in COMPARED
-            }
+            f"Similarity {value:g}": points.at(model_similarity=value).curves(COMPARED)
             for value in points.tried("model_similarity")
         },
     )
@@ -141,28 +123,20 @@ def _norms(at: dict[float, Point]) -> Iterator[Finding]:
         {NAMES[name]: squared(name, 0.95) - squared(name, 0.75) for name in FEDERATED},
         "norm",
     )
+
+    def cell(name: str, value: float, paper: float) -> str:
+        return f"{number(estimate(squared(name, value)).value, 'rounds')} ({paper:.0f})"
+
     yield Table(
         caption="Squared norms of the personal models, with those of Table 1 in brackets.",
         headings=["Similarity", *map(str, at)],
-        rows=[
-            [
-                NAMES[name],
-                *(
-                    f"{number(estimate(squared(name, value)).value, 'rounds')} ({paper:.0f})"
-                    for value, paper in zip(at, published, strict=True)
-                ),
-            ]
-            for name, published in _NORMS.items()
-        ],
+        rows=[[NAMES[name], *map(partial(cell, name), at, _NORMS[name])] for name in _NORMS],
     )
 
 
 def shift(points: Points) -> Iterator[Finding]:
     readings = {"variance": "as a variance", "std": "as a standard deviation"}
-
-    def at(reading: str, value: float) -> Point:
-        return points.at(input_shift_as=reading, input_shift=value)
-
+    at = points.by("input_shift_as", "input_shift")
     for reading, words in readings.items():
         near, far = at(reading, 0), at(reading, 10)
         yield claim(
@@ -182,13 +156,12 @@ def shift(points: Points) -> Iterator[Finding]:
         best = {"the best − Separate": best_gain(far)}
         yield claim(f"Shift {words}: at 10, federation at least matches Separate.", NO_LESS, best)
         yield claim(f"Shift {words}: at 10, it no longer helps.*", NO_MORE, best)
+    titles = {words.capitalize(): reading for reading, words in readings.items()}
     yield cells(
         "shift",
         "As Figure 5: personal test accuracy in percent after the last round.",
-        ("Input shift", points.tried("input_shift")),
-        ("", [NAMES[name] for name in COMPARED]),
-        [words.capitalize() for words in readings.values()],
-        lambda title, value, name: score_cell(
-            at("variance" if "variance" in title else "std", value).personal(LABELS[name])
-        ),
+        points.axis("input_shift"),
+        ("", COMPARED),
+        titles,
+        lambda title, value, name: score_cell(at(titles[title], value).personal(name)),
     )

@@ -3,21 +3,25 @@
 import math
 from collections.abc import Iterator
 
+from fedgauge.data.split import Array
 from fedgauge.reproduction.claims import ALIKE, MORE, NO_LESS, claim
 from fedgauge.reproduction.experiments.behrens_dials import ACCURACY, FEDERATED, best_gain
 from fedgauge.reproduction.findings import Finding, cells, curves, gain_cell, score_cell
 from fedgauge.reproduction.points import Point, Points
 
 
+def _row(points: Points, share: float) -> dict[str, Point]:
+    at = points.by("model_similarity", "sorted_share")
+    return {f"similarity {value:g}": at(value, share) for value in points.tried("model_similarity")}
+
+
+def _scaffold_leads(points: Points, share: float) -> dict[str, Array]:
+    return {what: point.lead("scaffold", "fedavg") for what, point in _row(points, share).items()}
+
+
 def grid(points: Points) -> Iterator[Finding]:
-    similarities, shares = points.tried("model_similarity"), points.tried("sorted_share")
-
-    def at(value: float, share: float) -> Point:
-        return points.at(model_similarity=value, sorted_share=share)
-
-    def row(share: float) -> dict[str, Point]:
-        return {f"similarity {value:g}": at(value, share) for value in similarities}
-
+    shares = points.tried("sorted_share")
+    at = points.by("model_similarity", "sorted_share")
     yield claim(
         "Shuffling labels makes no difference to training alone.",
         ALIKE,
@@ -36,7 +40,7 @@ def grid(points: Points) -> Iterator[Finding]:
     yield claim(
         "It then beats federation.",
         MORE,
-        {what: -best_gain(p, "separate") for what, p in row(1).items()},
+        {what: -best_gain(point, "separate") for what, point in _row(points, 1).items()},
     )
     yield claim(
         "With fully shuffled labels, it does too.",
@@ -47,33 +51,21 @@ def grid(points: Points) -> Iterator[Finding]:
             if share < 1
         },
     )
-    yield claim(
-        "With i.i.d. inputs, SCAFFOLD scores as FedAvg does.",
-        ALIKE,
-        {what: point.lead("scaffold", "fedavg") for what, point in row(0).items()},
-    )
-    yield claim(
-        "With half the rows sorted, SCAFFOLD beats FedAvg.",
-        MORE,
-        {what: point.lead("scaffold", "fedavg") for what, point in row(0.5).items()},
-    )
-    yield claim(
-        "With fully sorted rows, SCAFFOLD at least matches FedAvg.",
-        NO_LESS,
-        {what: point.lead("scaffold", "fedavg") for what, point in row(1).items()},
-    )
+    for says, claimed, share in (
+        ("With i.i.d. inputs, SCAFFOLD scores as FedAvg does.", ALIKE, 0),
+        ("With half the rows sorted, SCAFFOLD beats FedAvg.", MORE, 0.5),
+        ("With fully sorted rows, SCAFFOLD at least matches FedAvg.", NO_LESS, 1),
+    ):
+        yield claim(says, claimed, _scaffold_leads(points, share))
+    half, none = _scaffold_leads(points, 0.5), _scaffold_leads(points, 0)
     yield claim(
         "SCAFFOLD's lead over FedAvg grows with the sorted share.",
         MORE,
-        {
-            f"similarity {value:g}, at 0.5 − at 0": at(value, 0.5).lead("scaffold", "fedavg")
-            - at(value, 0).lead("scaffold", "fedavg")
-            for value in similarities
-        },
+        {f"{what}, at 0.5 − at 0": half[what] - none[what] for what in half},
     )
     if 0.8 in shares:
         yield from sorted_row(points)
-    axes = ("Model similarity", similarities), ("Sorted share", shares)
+    axes = points.axis("model_similarity"), points.axis("sorted_share")
     yield cells(
         "alone",
         "As Figure 14a: test accuracy of training alone, in percent.",
@@ -92,11 +84,7 @@ def grid(points: Points) -> Iterator[Finding]:
 
 
 def sorted_row(points: Points) -> Iterator[Finding]:
-    row = {
-        f"similarity {value:g}": points.at(model_similarity=value, sorted_share=0.8)
-        for value in points.tried("model_similarity")
-    }
-    leads = {what: point.lead("scaffold", "fedavg") for what, point in row.items()}
+    leads = _scaffold_leads(points, 0.8)
     yield claim("At a sorted share of 0.8, SCAFFOLD beats FedAvg.", MORE, leads)
     yield claim("It does so by almost 40 points, at every similarity.", (30, 45), leads)
     for model, measure in (("personal", ACCURACY), ("global", "Global test accuracy (%)")):
@@ -105,7 +93,7 @@ def sorted_row(points: Points) -> Iterator[Finding]:
             f"The {model} models at a sorted share of 0.8.",
             measure,
             {
-                what.capitalize(): {name: point.curve(name, f"{model}_test") for name in FEDERATED}
-                for what, point in row.items()
+                what.capitalize(): point.curves(FEDERATED, f"{model}_test")
+                for what, point in _row(points, 0.8).items()
             },
         )

@@ -7,42 +7,25 @@ from typing import Any
 import numpy as np
 
 from fedgauge.data.split import Array
-from fedgauge.reproduction.claims import (
-    ALIKE,
-    MORE,
-    NO_MORE,
-    Claim,
-    claim,
-    joined,
-)
+from fedgauge.report.cells import Cell
+from fedgauge.reproduction.claims import ALIKE, MORE, NO_MORE, Claim, claim, joined
 from fedgauge.reproduction.estimates import Estimate, estimate
 from fedgauge.reproduction.experiments.behrens_dials import COMPARED, FEDERATED, SEPARATE, best_gain
-from fedgauge.reproduction.findings import (
-    NAMES,
-    Cell,
-    Finding,
-    cells,
-    gain_cell,
-    score_cell,
-)
+from fedgauge.reproduction.findings import NAMES, Finding, cells, gain_cell, score_cell
 from fedgauge.reproduction.points import Point, Points
 
 
 def _corner_claims(points: Points, **fixed: Any) -> Iterator[Claim]:
     """They rest on the grid's corners alone, so that teachers can be compared."""
     corners = {
-        f"({value}, {by})": points.at(model_similarity=value, input_shift=by, **fixed)
+        (value, by): points.at(model_similarity=value, input_shift=by, **fixed)
         for value in (0.95, 0.75)
         for by in (0, 10)
     }
-    similar, shifted, dissimilar, both = corners.values()
+    similar, shifted, dissimilar, both = corners
 
-    def leads(name: str, over: str, *where: Point) -> dict[str, Array]:
-        return {
-            f"at {place}": point.lead(name, over)
-            for place, point in corners.items()
-            if any(point is each for each in where)
-        }
+    def leads(name: str, over: str, *places: tuple[float, int]) -> dict[str, Array]:
+        return {f"at {place}": corners[place].lead(name, over) for place in places}
 
     yield claim(
         "With similar models and inputs, SCAFFOLD beats FedAvg.",
@@ -67,7 +50,7 @@ def _corner_claims(points: Points, **fixed: Any) -> Iterator[Claim]:
     yield claim(
         "If both differ, federation no longer helps.",
         NO_MORE,
-        {"the best − Separate at (0.75, 10)": best_gain(both)},
+        {"the best − Separate at (0.75, 10)": best_gain(corners[both])},
     )
     differences = np.broadcast_arrays(*(p.lead("fedprox", "fedavg") for p in corners.values()))
     yield claim(
@@ -75,14 +58,12 @@ def _corner_claims(points: Points, **fixed: Any) -> Iterator[Claim]:
         ALIKE,
         {"mean of the four corners": np.mean(differences, axis=0)},
     )
-    easier = [
-        far.personal(SEPARATE) - near.personal(SEPARATE)
-        for near, far in ((similar, shifted), (dissimilar, both))
-    ]
+    alone = {place: point.personal(SEPARATE) for place, point in corners.items()}
+    easier = (alone[shifted] - alone[similar]) + (alone[both] - alone[dissimilar])
     yield claim(
         "Input shift makes each client's task easier.",
         MORE,
-        {"Separate at 10 − at 0": (easier[0] + easier[1]) / 2},
+        {"Separate at 10 − at 0": easier / 2},
     )
 
 
@@ -94,30 +75,26 @@ def grid(points: Points) -> Iterator[Finding]:
         return sum(math.nan if math.isnan(gain.value) else gain.low > 0 for gain in gains)
 
     wide, narrow = clear_gains("fedavg"), clear_gains("scaffold")
+    more = wide - narrow
     yield claim(
         "FedAvg clearly beats Separate at more points than SCAFFOLD does.",
         MORE,
-        {f"{wide:.0f} against {narrow:.0f}": Estimate.exact(wide - narrow)},
+        {f"{wide:.0f} against {narrow:.0f}": Estimate(more, more, more)},
         "count",
     )
-    across = ("Model similarity", points.tried("model_similarity"))
-    down = ("Input shift", points.tried("input_shift"))
-
-    def at(value: float, by: float) -> Point:
-        return points.at(model_similarity=value, input_shift=by)
+    axes = points.axis("model_similarity"), points.axis("input_shift")
+    at = points.by("model_similarity", "input_shift")
 
     def gain(name: str, value: float, by: float) -> Cell:
         point = at(value, by)
-        if name in FEDERATED:
-            return gain_cell(point.lead(name, SEPARATE))
-        return gain_cell(best_gain(point, "separate"))
+        is_one = name in FEDERATED
+        return gain_cell(point.lead(name, SEPARATE) if is_one else best_gain(point, "separate"))
 
     yield cells(
         "gains",
         "As Figure 6: points gained over Separate, in brackets where the interval holds 0. The "
         "last panel has the best federated method against the longer training alone.",
-        across,
-        down,
+        *axes,
         [*FEDERATED, "The best over Alone"],
         gain,
     )
@@ -125,26 +102,24 @@ def grid(points: Points) -> Iterator[Finding]:
         "winners",
         "As Figure 6d: the best on validation rows, and those that test rows do not show to be "
         "worse.",
-        across,
-        down,
+        *axes,
         [""],
-        lambda _, value, by: _winner_cell(at(value, by), COMPARED),
+        lambda _, value, by: _winner_cell(at(value, by)),
     )
     yield cells(
         "accuracy",
         "As Figure 7: personal test accuracy in percent.",
-        across,
-        down,
+        *axes,
         COMPARED,
         lambda name, value, by: score_cell(at(value, by).personal(name)),
     )
 
 
-def _winner_cell(point: Point, rivals: tuple[str, ...]) -> Cell:
+def _winner_cell(point: Point) -> Cell:
     if not point.summary:
         return Cell(text="n/a")
-    best = point.favourite(rivals)
-    leads = {name: estimate(point.lead(best, name)) for name in rivals if name != best}
+    best = point.favourite(COMPARED)
+    leads = {name: estimate(point.lead(best, name)) for name in COMPARED if name != best}
     tied = [name for name, lead in leads.items() if lead.low <= 0 and not math.isnan(lead.value)]
     return Cell(text="\n".join([NAMES[best], *(f"≈ {NAMES[name]}" for name in tied)]))
 
@@ -160,18 +135,14 @@ def teachers(points: Points) -> Iterator[Finding]:
                 for part in each.checks
             ),
         )
-
-    def gain(title: str, value: float, by: float) -> Cell:
-        seed = int(title.removeprefix("Teacher "))
-        point = points.at(seed=seed, model_similarity=value, input_shift=by)
-        return gain_cell(best_gain(point))
-
+    titles = {f"Teacher {seed}": seed for seed in seeds}
+    at = points.by("seed", "model_similarity", "input_shift")
     yield cells(
         "gains",
         "Points that the best federated method gains over Separate, in brackets where the interval "
         "holds 0.",
-        ("Model similarity", points.tried("model_similarity")),
-        ("Input shift", points.tried("input_shift")),
-        [f"Teacher {seed}" for seed in seeds],
-        gain,
+        points.axis("model_similarity"),
+        points.axis("input_shift"),
+        titles,
+        lambda title, value, by: gain_cell(best_gain(at(titles[title], value, by))),
     )

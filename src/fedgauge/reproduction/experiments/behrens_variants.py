@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from fedgauge.reproduction.claims import (
     described,
     joined,
 )
-from fedgauge.reproduction.estimates import Estimate, ratio
+from fedgauge.reproduction.estimates import ratio
 from fedgauge.reproduction.experiments.behrens_dials import (
     ACCURACY,
     COMPARED,
@@ -24,7 +26,7 @@ from fedgauge.reproduction.experiments.behrens_dials import (
     SEPARATE,
     best_gain,
 )
-from fedgauge.reproduction.findings import LABELS, NAMES, Finding, Table, cells, curves, gain_cell
+from fedgauge.reproduction.findings import NAMES, Finding, Table, cells, curves, gain_cell
 from fedgauge.reproduction.points import Point, Points
 
 _STEADY = (0.8, 1.25)
@@ -61,18 +63,13 @@ def unseen(points: Points) -> Iterator[Finding]:
         "unseen",
         "As Figure 8.",
         ACCURACY,
-        {
-            title: {name: point.curve(name, "personal_test", group=group) for name in COMPARED}
-            for group, title in groups.items()
-        },
+        {title: point.curves(COMPARED, group=group) for group, title in groups.items()},
     )
 
 
 def epochs(points: Points) -> Iterator[Finding]:
     corners = {"Similar (0.95, 0)": 0.95, "Dissimilar (0.75, 10)": 0.75}
-
-    def at(value: float, count: int) -> Point:
-        return points.at(model_similarity=value, local_epochs=count)
+    at = points.by("model_similarity", "local_epochs")
 
     def scaffold_lead(count: int) -> Array:
         return at(0.95, count).lead("scaffold", "fedavg")
@@ -102,12 +99,10 @@ def epochs(points: Points) -> Iterator[Finding]:
     yield cells(
         "epochs",
         "For Figure 9: points gained over Separate, in brackets where the interval holds 0.",
-        ("Local epochs", points.tried("local_epochs")),
-        ("", [NAMES[name] for name in FEDERATED]),
+        points.axis("local_epochs"),
+        ("", FEDERATED),
         corners,
-        lambda title, count, name: gain_cell(
-            at(corners[title], count).lead(LABELS[name], SEPARATE)
-        ),
+        lambda title, count, name: gain_cell(at(corners[title], count).lead(name, SEPARATE)),
     )
 
 
@@ -125,11 +120,7 @@ def labels(points: Points) -> Iterator[Finding]:
         }
 
     yield claim("At 0.95, SCAFFOLD has the best global model.", MORE, leads(0.95, Point.global_))
-    yield claim(
-        "Its personal models are no better there.",
-        NO_MORE,
-        leads(0.95, Point.personal),
-    )
+    yield claim("Its personal models are no better there.", NO_MORE, leads(0.95, Point.personal))
     yield claim("At 0.75, the global models are on a par.", ALIKE, leads(0.75, Point.global_))
     yield claim(
         "At 0.75, SCAFFOLD has the worst personal models.",
@@ -142,7 +133,7 @@ def labels(points: Points) -> Iterator[Finding]:
             f"As Figure 11: the {model} models, by similarity and way of drawing rows.",
             f"{model.capitalize()} test accuracy (%)",
             {
-                f"{value:g}, {way}": {name: point.curve(name, f"{model}_test") for name in COMPARED}
+                f"{value:g}, {way}": point.curves(COMPARED, f"{model}_test")
                 for value in points.tried("model_similarity")
                 for way, point in at(value).items()
             },
@@ -154,120 +145,80 @@ def groups(points: Points) -> Iterator[Finding]:
     rounds = point.curve("fedavg", "personal_test")[0].tolist() or [0]
     early, middle = rounds[(len(rounds) - 1) // 10], rounds[(len(rounds) - 1) // 2]
 
-    def easy_minus_hard(easy: Array, hard: Array) -> Array:
+    def hard_minus_easy(measure: Callable[..., Array], name: str) -> Array:
         """The groups are independent, so pairing them in any order gives a valid interval."""
+        easy, hard = measure(name, named="easy"), measure(name, named="hard")
         count = min(easy.shape[1], hard.shape[1])
-        return easy[:, :count] - hard[:, :count]
+        return hard[:, :count] - easy[:, :count]
 
-    def progress(name: str) -> Array:
-        return point.personal(name, named="hard") - point.personal(name, named="hard", round=middle)
+    def progress(name: str, named: str, since: int = early) -> Array:
+        return point.personal(name, named=named) - point.personal(name, named=named, round=since)
 
-    def distance(name: str, named: str = "", round: int | None = None) -> Array:
-        return 100 * point.values(name, "relative_distance", named=named, round=round)
-
-    def growth(name: str) -> Estimate:
-        return ratio(distance(name), distance(name, round=early))
+    def distance(name: str, **where: Any) -> Array:
+        return 100 * point.values(name, "relative_distance", **where)
 
     def unsteadiness(name: str) -> Array:
         """How much each client's distance varies over the second half of the run."""
         late = [distance(name, round=at) for at in rounds if at >= middle]
         return np.asarray(np.std(late, axis=0))
 
-    def shortfall(name: str, named: str) -> Array:
-        return point.personal(name, named=named) - point.personal(name, named=named, round=early)
-
-    yield claim(
-        "Easy clients score higher than hard ones.",
-        MORE,
-        {
-            NAMES[name]: easy_minus_hard(*(point.personal(name, named=g) for g in ("easy", "hard")))
-            for name in FEDERATED
-        },
-    )
-    yield claim(
-        "So they do with the global model.",
-        MORE,
-        {
-            NAMES[name]: easy_minus_hard(*(point.global_(name, named=g) for g in ("easy", "hard")))
-            for name in FEDERATED
-        },
-    )
+    for says, scores in (
+        ("Easy clients score higher than hard ones.", point.personal),
+        ("So they do with the global model.", point.global_),
+    ):
+        yield claim(says, MORE, {NAMES[name]: -hard_minus_easy(scores, name) for name in FEDERATED})
+    gains = {NAMES[name]: hard_minus_easy(progress, name) for name in FEDERATED}
     yield claim(
         "Hard clients converge later.",
         MORE,
-        {
-            f"{NAMES[name]}'s gain since round {early}, hard − easy": -easy_minus_hard(
-                shortfall(name, "easy"), shortfall(name, "hard")
-            )
-            for name in FEDERATED
-        },
+        {f"{name}'s gain since round {early}, hard − easy": gain for name, gain in gains.items()},
     )
     yield claim(
         "FedAvg and FedProx beat SCAFFOLD.",
         MORE,
         {NAMES[name]: point.lead(name, "scaffold") for name in FEDERATED[:2]},
     )
-    leads = (point.lead("fedavg", "scaffold", named=group) for group in ("easy", "hard"))
     yield claim(
         "Against SCAFFOLD, FedAvg does better on hard clients than on easy ones.",
         MORE,
-        {"on hard − on easy": -easy_minus_hard(*leads)},
+        {"on hard − on easy": hard_minus_easy(partial(point.lead, over="scaffold"), "fedavg")},
     )
     yield joined(
         "On hard clients, FedAvg still improves late in the run, while SCAFFOLD stalls.",
         [
-            check(f"FedAvg since round {middle}", progress("fedavg"), MORE),
-            check(f"SCAFFOLD since round {middle}", progress("scaffold"), NO_MORE),
+            check(f"FedAvg since round {middle}", progress("fedavg", "hard", middle), MORE),
+            check(f"SCAFFOLD since round {middle}", progress("scaffold", "hard", middle), NO_MORE),
         ],
     )
+    growth = {name: ratio(distance(name), distance(name, round=early)) for name in FEDERATED}
     yield joined(
         "Personal models draw nearer to the global one with SCAFFOLD, but not with the others.",
         (
-            check(f"{NAMES[name]}, end over round {early}", growth(name), claimed, "times")
+            check(f"{NAMES[name]}, end over round {early}", growth[name], claimed, "times")
             for name, claimed in zip(FEDERATED, (_STEADY, _STEADY, (-math.inf, 1)), strict=True)
         ),
     )
+    steady = unsteadiness("scaffold")
     yield claim(
         "That distance varies more with FedAvg and FedProx than with SCAFFOLD.",
         LONGER,
-        {
-            NAMES[name]: ratio(unsteadiness(name), unsteadiness("scaffold"))
-            for name in FEDERATED[:2]
-        },
+        {NAMES[name]: ratio(unsteadiness(name), steady) for name in FEDERATED[:2]},
         "times",
     )
     yield claim(
         "The global model lies nearer to the easy clients' models.",
         MORE,
-        {
-            f"{NAMES[name]}, hard − easy": -easy_minus_hard(
-                distance(name, "easy"), distance(name, "hard")
-            )
-            for name in FEDERATED
-        },
+        {f"{NAMES[name]}, hard − easy": hard_minus_easy(distance, name) for name in FEDERATED},
     )
-    figures = (
-        ("accuracy", "As Figure 12.", ACCURACY, "personal_test", COMPARED),
-        (
-            "distances",
-            "As Figure 13: from the personal models to the global one.",
-            "Distance (% of the global norm)",
-            "relative_distance",
-            FEDERATED,
-        ),
+    titles = {"Easy clients": "easy", "Hard clients": "hard"}
+    accuracies = {title: point.curves(COMPARED, named=group) for title, group in titles.items()}
+    yield curves("accuracy", "As Figure 12.", ACCURACY, accuracies)
+    yield curves(
+        "distances",
+        "As Figure 13: from the personal models to the global one.",
+        "Distance (% of the global norm)",
+        {t: point.curves(FEDERATED, "relative_distance", named=titles[t]) for t in titles},
     )
-    for title, caption, measure, column, names in figures:
-        yield curves(
-            title,
-            caption,
-            measure,
-            {
-                f"{group.capitalize()} clients": {
-                    name: point.curve(name, column, named=group) for name in names
-                }
-                for group in ("easy", "hard")
-            },
-        )
 
 
 def central(points: Points) -> Iterator[Finding]:

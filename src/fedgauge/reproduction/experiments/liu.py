@@ -2,15 +2,7 @@
 
 from collections.abc import Iterator
 
-from fedgauge.reproduction.claims import (
-    MORE,
-    NO_MORE,
-    TOLERANCE,
-    check,
-    claim,
-    described,
-    joined,
-)
+from fedgauge.reproduction.claims import MORE, NO_MORE, TOLERANCE, check, claim, described, joined
 from fedgauge.reproduction.findings import NAMES, Finding, Table, curves
 from fedgauge.reproduction.points import Points
 
@@ -77,14 +69,10 @@ def switching(points: Points) -> Iterator[Finding]:
             ]
         ],
     )
+    models = {"Fine-tuned": "personal_test", "Global": "global_test"}
     yield curves(
         "switch-curve",
         "What switching after each round would have given, in one run of FedAvg for each seed.",
         "Test accuracy (%)",
-        {
-            "": {
-                "Fine-tuned": point.curve("fedavg", "personal_test"),
-                "Global": point.curve("fedavg", "global_test"),
-            }
-        },
+        {"": {label: point.curve("fedavg", column) for label, column in models.items()}},
     )

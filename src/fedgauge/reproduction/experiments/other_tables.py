@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from fedgauge._words import counted
 from fedgauge.data.split import Array
 from fedgauge.reproduction.claims import LONGER, MORE, about, claim, described
 from fedgauge.reproduction.estimates import Waits, first_time
@@ -45,14 +46,13 @@ def mcmahan(points: Points) -> Iterator[Finding]:
 
 
 def scaffold(points: Points) -> Iterator[Finding]:
-    def at(share: float, epochs: int) -> Point:
-        return points.at(sorted_share=share, local_epochs=epochs)
+    at = points.by("sorted_share", "local_epochs")
 
     def wait(name: str, share: float, epochs: int) -> Waits:
         return _rounds_to(50, at(share, epochs), name)
 
     def title(share: float, epochs: int) -> str:
-        return f"{1 - share:.0%} similar, {epochs} epoch{'s' * (epochs > 1)}"
+        return f"{1 - share:.0%} similar, {counted(epochs, 'epoch')}"
 
     def slower(says: str, name: str, than: str, shares: tuple[float, ...]) -> Finding:
         ratios = {
@@ -99,15 +99,13 @@ def scaffold(points: Points) -> Iterator[Finding]:
             for where in product(everywhere, _EPOCHS)
         ],
     )
+    drawn = ("fedavg", "fedprox", "scaffold", "sgd")
     yield curves(
         "accuracy",
         "The global models.",
         "Test accuracy (%)",
         {
-            title(share, epochs): {
-                name: at(share, epochs).curve(name, "global_test")
-                for name in ("fedavg", "fedprox", "scaffold", "sgd")
-            }
+            title(share, epochs): at(share, epochs).curves(drawn, "global_test")
             for epochs, share in product(_EPOCHS, everywhere)
         },
     )

@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 from jinja2.filters import do_filesizeformat
 
+from fedgauge._words import counted
 from fedgauge.report.comparison.entries import Entry, challengers, entries
-from fedgauge.report.comparison.phrases import basis, counted, gain_meaning, score_name
-from fedgauge.report.grid import Grid, Row
-from fedgauge.report.inspection.names import printable
+from fedgauge.report.comparison.phrases import basis, gain_meaning, score_name
+from fedgauge.report.text_table import Row, TextTable
 from fedgauge.verdict.sentences import (
     Summary,
     format_gain,
@@ -22,7 +22,7 @@ from fedgauge.verdict.sentences import (
 Cell = Callable[[Mapping[str, Any]], str]
 
 
-def gains_grid(summary: Summary) -> Grid:
+def gains_table(summary: Summary) -> TextTable:
     columns = _gain_columns(summary) | {
         "Helped": lambda entry: _share(entry["helped"]),
         "Harmed": lambda entry: _share(entry["harmed"]),
@@ -34,14 +34,15 @@ def gains_grid(summary: Summary) -> Grid:
     return _by_entry(challengers(summary), "federation", columns, caption)
 
 
-def scores_grid(summary: Summary, *, with_gains: bool = False) -> Grid:
+def scores_table(summary: Summary, *, with_gains: bool = False) -> TextTable:
     columns = {
         "Personal, client mean": _score("score"),
         "Personal, row-weighted": _score("row_weighted_score"),
         "Personal, worst tenth": _score("worst_tenth"),
         "Global, client mean": _score("global_score"),
     }
-    caption = f"Scores are {score_name(summary)} ({basis(summary)}); {_direction(summary)}."
+    better = "higher" if summary["higher_is_better"] else "lower"
+    caption = f"Scores are {score_name(summary)} ({basis(summary)}); {better} is better."
     if with_gains:
         columns |= _gain_columns(summary)
         caption += f" {gain_meaning(summary)}"
@@ -54,7 +55,7 @@ def scores_grid(summary: Summary, *, with_gains: bool = False) -> Grid:
     return _by_entry(entries(summary), summary["recommended"], columns, caption)
 
 
-def unseen_grid(summary: Summary) -> Grid | None:
+def unseen_table(summary: Summary) -> TextTable | None:
     if not summary["unseen_clients"]:
         return None
     columns = {"Personal": _score("score"), "Global": _score("global_score")}
@@ -67,7 +68,7 @@ def unseen_grid(summary: Summary) -> Grid | None:
     return _by_entry(entries(summary), summary["recommended"], columns, caption, "unseen")
 
 
-def metrics_grid(summary: Summary) -> Grid | None:
+def metrics_table(summary: Summary) -> TextTable | None:
     names = summary["algorithms"]["separate"]["metrics"]
     if not names:
         return None
@@ -79,7 +80,7 @@ def metrics_grid(summary: Summary) -> Grid | None:
     return _by_entry(entries(summary), summary["recommended"], columns, caption, "metrics")
 
 
-def cost_grid(summary: Summary) -> Grid:
+def cost_table(summary: Summary) -> TextTable:
     columns: dict[str, Cell] = {
         f"{_sentence_case(metric_name(summary['metric']))}, personal": _score("score"),
         "Rounds": _count("rounds"),
@@ -100,7 +101,7 @@ def cost_grid(summary: Summary) -> Grid:
     return _by_entry(_trained(summary), summary["recommended"], columns, caption)
 
 
-def settings_grid(summary: Summary) -> Grid:
+def settings_table(summary: Summary) -> TextTable:
     columns: dict[str, Cell] = {
         "Chosen settings": _settings,
         "Engine": lambda entry: entry["engine"] or "n/a",
@@ -115,11 +116,13 @@ def settings_grid(summary: Summary) -> Grid:
     )
     if any(entry.figures["at_edge"] for entry in _trained(summary)):
         caption = f"† At the edge of the values tried. {caption}"
-    grid = _by_entry(_trained(summary), summary["recommended"], columns, caption)
-    return replace(grid, text_columns=("Chosen settings", "Engine"))
+    table = _by_entry(_trained(summary), summary["recommended"], columns, caption)
+    return replace(table, text_columns=("Chosen settings", "Engine"))
 
 
-def clients_grid(summary: Summary, gains: pd.DataFrame, limit: int | None = None) -> Grid | None:
+def clients_table(
+    summary: Summary, gains: pd.DataFrame, limit: int | None = None
+) -> TextTable | None:
     """Beyond `limit` clients, only those at the two ends of the ranking."""
     if gains.empty:
         return None
@@ -131,12 +134,12 @@ def clients_grid(summary: Summary, gains: pd.DataFrame, limit: int | None = None
             shown = pd.concat([shown.head(limit // 2), shown.tail(limit - limit // 2)])
     for client in shown.itertuples():
         if client.outcome == "unscored":
-            rows.append(Row(printable(client.client), remark="n/a: no score on its rows"))
+            rows.append(Row(client.client, remark="n/a: no score on its rows"))
             continue
         interval = format_interval((client.gain_low, client.gain_high), metric)
         cells = (client.outcome, format_gain(client.gain, metric), interval)
         scores = map(format_score, (client.alone, client.score))
-        rows.append(Row(printable(client.client), (*cells, *scores, f"{client.test_rows:,}")))
+        rows.append(Row(client.client, (*cells, *scores, f"{client.test_rows:,}")))
     if left_out:
         rows.insert(len(rows) // 2, Row("…", remark=counted(left_out, "more client")))
     caption = (
@@ -144,7 +147,7 @@ def clients_grid(summary: Summary, gains: pd.DataFrame, limit: int | None = None
         f"{gain_meaning(summary)} Being shrunk, they need not be the difference of the two scores."
     )
     headings = ("Client", "Outcome", "Gain", "95% interval", "Alone", "Federated", "Rows")
-    return Grid(headings, rows, caption, ("Outcome",))
+    return TextTable(headings, rows, caption, ("Outcome",))
 
 
 def _by_entry(
@@ -153,7 +156,7 @@ def _by_entry(
     columns: Mapping[str, Cell],
     caption: str,
     within: str | None = None,
-) -> Grid:
+) -> TextTable:
     rows = []
     for at, entry in enumerate(listed):
         figures = entry.figures[within] if within else entry.figures
@@ -162,7 +165,7 @@ def _by_entry(
         cells = () if entry.excuse else [cell(figures) for cell in columns.values()]
         starts_group = at > 0 and entry.kind != listed[at - 1].kind
         rows.append(Row(entry.name, cells, entry.excuse, entry.label == chosen, starts_group))
-    return Grid(["Algorithm", *columns], rows, caption)
+    return TextTable(["Algorithm", *columns], rows, caption)
 
 
 def _trained(summary: Summary) -> list[Entry]:
@@ -208,11 +211,7 @@ def _settings(entry: Mapping[str, Any]) -> str:
         for name, value in entry["settings"].items()
     ]
     kind = [f"{entry['model']} model"] if entry.get("model") else []
-    return printable(", ".join([*kind, *listed])) or "none"
-
-
-def _direction(summary: Summary) -> str:
-    return f"{'higher' if summary['higher_is_better'] else 'lower'} is better"
+    return ", ".join([*kind, *listed]) or "none"
 
 
 def _sentence_case(name: str) -> str:

@@ -1,4 +1,4 @@
-"""A table of finished text, for a page (`grid.html`) and for LaTeX alike."""
+"""A table of finished text, for a page (`table.html`), for LaTeX and for the terminal alike."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,9 +15,9 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Grid:
+class TextTable:
     headings: Sequence[str]
     rows: Sequence[Row]
-    caption: str
+    caption: str = ""
     text_columns: Sequence[str] = ()
     """Headings of the columns, after the first, that hold words and not numbers."""

@@ -1,9 +1,13 @@
-"""Users' names, made fit for a figure or a terminal."""
+"""Counts and users' names, worded alike in every message, figure and page."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def printable(text: str) -> str:
     """Control characters would steer a terminal and break an SVG file."""
-    return "".join(one if one.isprintable() else " " for one in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def shortened(name: str, length: int = 20) -> str:

@@ -1,0 +1,97 @@
+"""What the terminal shows of a comparison, a sweep and a dry run."""
+
+from dataclasses import asdict, replace
+
+from rich.filesize import decimal
+
+from fedgauge._files import as_json
+from fedgauge._words import counted
+from fedgauge.cli.terminal import say, say_path, show_table
+from fedgauge.report.sweep.points import winners_table
+from fedgauge.report.text_table import Row, TextTable
+from fedgauge.results.result import Result
+from fedgauge.studyfile.estimate import Estimate
+from fedgauge.verdict.sentences import (
+    Summary,
+    format_gain,
+    format_interval,
+    format_score,
+    gain_unit,
+    metric_name,
+)
+
+_SWEEP_WARNINGS = 2
+
+
+def show_result(result: Result, *, json_only: bool = False) -> None:
+    summary = result.summary
+    if json_only:
+        print(as_json(summary), end="")
+        return
+    warnings = [f"Warning: {warning}" for warning in summary["warnings"]]
+    if "sweep" in summary:
+        say(summary["name"], style="bold")
+        table = winners_table(summary, with_intervals=False)
+        # Spaces let a long key fold between its words.
+        headings = [text.replace(".", " ").replace("_", " ") for text in table.headings]
+        show_table(replace(table, headings=headings))
+        if (more := len(warnings) - _SWEEP_WARNINGS) > 0:
+            warnings[_SWEEP_WARNINGS:] = [f"The report has {more:,} more."]
+    else:
+        unseen = f" (and {summary['unseen_clients']:,} unseen)" if summary["unseen_clients"] else ""
+        rows = f"{summary['rows']['used']:,} of {summary['rows']['read']:,} rows used"
+        say(f"{summary['name']}: {summary['clients']:,} clients{unseen}, {rows}", style="bold")
+        say(*(f"Note: {note}" for note in summary["data"]["notes"]), style="dim")
+        show_table(_scores(summary))
+    say(*warnings, style="yellow")
+    say("", summary["explanation"][0], style="bold")
+    say(*summary["explanation"][1:])
+    if result.folder:
+        say_path("Report", result.folder / "report.html")
+
+
+def _scores(summary: Summary) -> TextTable:
+    metric, has_unseen = summary["metric"], summary["unseen_clients"] > 0
+
+    def cells(entry: Summary, global_score: float | None, *, with_gain: bool = True) -> list[str]:
+        scores = [entry["score"], global_score, *[entry["unseen"]["score"]] * has_unseen]
+        gains = [format_gain(entry["gain"], metric), format_interval(entry["interval"], metric)]
+        return [*map(format_score, scores), *(gains if with_gain else ["", ""])]
+
+    rows = []
+    for label, entry in {**summary["algorithms"], **summary["references"]}.items():
+        own = cells(entry, entry["global_score"], with_gain=label != "separate")
+        own = [*own, str(entry["rounds"] or "")] if entry["status"] == "ok" else [entry["status"]]
+        rows.append(Row(label, own, is_chosen=label == summary["recommended"]))
+    if summary["method"].get("folds", 1) > 1 and (chosen := summary["federation"]):
+        # The verdict's figures match no single row, since each fold chose for itself.
+        own = cells(chosen, summary["personalization"]["global_score"])
+        rows.append(Row("each fold's choice", own, starts_group=True))
+    caption = (
+        f"Test {metric_name(metric)}, mean over clients and "
+        f"{counted(len(summary['method']['seeds']), 'seed')}. "
+        f"Gain over separate in {gain_unit(metric)}; positive is better."
+    )
+    scores = ["Personal", "Global", *["Unseen"] * has_unseen]
+    return TextTable(["Algorithm", *scores, "Gain", "95% interval", "Rounds"], rows, caption)
+
+
+def show_estimate(estimate: Estimate, *, json_only: bool) -> None:
+    if json_only:
+        print(as_json(asdict(estimate)), end="")
+        return
+    points = f" at {estimate.points:,} points" * (estimate.points > 1)
+    done = f", {estimate.finished_trials:,} of them finished" * bool(estimate.finished_trials)
+    processes = f"{estimate.processes} process{'es' * (estimate.processes > 1)}"
+    print(f"Runs:   about {estimate.trials:,}{points}{done}")
+    print(f"Time:   about {_duration(estimate.seconds)} on this machine, in {processes}")
+    if estimate.memory_bytes:
+        print(f"Memory: about {decimal(estimate.memory_bytes)}")
+    print("Nothing was saved.")
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -1,0 +1,52 @@
+"""Writes an inspection to a folder, beside whatever else is there."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fedgauge._files import as_json
+from fedgauge.data.federation import Federation
+from fedgauge.errors import FedgaugeError
+from fedgauge.report.exports import write_files
+from fedgauge.report.figures import export_all, figure_style
+from fedgauge.report.inspection import summary as facts
+from fedgauge.report.inspection.inputs import images_figure, scatter_figure
+from fedgauge.report.inspection.mix import labels_figure, sizes_figure
+from fedgauge.report.page import render
+
+_PAGE, _SUMMARY, _FIGURES = "inspect.html", "inspect.json", "inspect-figures"
+
+
+def write_inspection(federation: Federation, summary: dict[str, Any], folder: Path) -> Path:
+    """Save the page, the summary and the figures; return the page's path."""
+    try:
+        _check_ownership(folder)
+        (folder / _FIGURES).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FedgaugeError(f"cannot write to {folder}: {error.strerror or error}") from error
+    # The summary goes first: it marks the other files as ours if this run is cut short.
+    write_files({_SUMMARY: as_json(summary)}, folder)
+    with figure_style():
+        figures = {
+            "sizes": sizes_figure(federation),
+            "labels": labels_figure(federation),
+            "clients": scatter_figure(federation),
+            "images": images_figure(federation),
+        }
+        files, embedded = export_all(figures, _FIGURES)
+    page = render("inspection.html", summary=summary, facts=facts, figures=embedded)
+    write_files(files | {_PAGE: page}, folder)
+    return folder / _PAGE
+
+
+def _check_ownership(folder: Path) -> None:
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        if json.loads((folder / _SUMMARY).read_bytes())["made_by"] == facts.MAKER:
+            return
+    for name in (_SUMMARY, _PAGE, _FIGURES):
+        if (folder / name).exists():
+            raise FedgaugeError(
+                f"{folder / name} exists and is not from {facts.MAKER}; "
+                "move it or choose another --out"
+            )
