@@ -220,3 +220,13 @@ def test_published_test_images_are_shared_out_and_never_trained_on(tmp_path):
     assert (np.rint(255 * federation.test.x[:, 0, 0, 0]) % 10 == federation.test.y).all()
     with pytest.raises(fg.FedgaugeError, match="test_share does not apply"):
         fg.data.mnist(**options, test_share=0.1)
+
+
+@pytest.mark.parametrize("layout", ["{dotted}", "{dotted}.gz", "{plain}/{dotted}", "raw/{plain}"])
+def test_mnist_is_found_as_common_copies_lay_it_out(tmp_path, served, layout):
+    expected = fg.data.mnist(folder=write_files(tmp_path / "published", mnist_files()))
+    for name, content in mnist_files().items():
+        plain = name.removesuffix(".gz")
+        path = tmp_path / "copy" / layout.format(plain=plain, dotted=plain.replace("-idx", ".idx"))
+        write_files(path.parent, {path.name: gzip.decompress(content)})
+    assert fg.data.mnist(folder=tmp_path / "copy").fingerprint == expected.fingerprint

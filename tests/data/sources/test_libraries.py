@@ -126,6 +126,55 @@ def test_flowers_natural_ids_and_unused_rows_are_kept_track_of(dataset):
     assert (federation.rows, federation.origin.dropped) == (80, {"in no client": 10})
 
 
+def test_a_transform_is_applied_and_untouched_classes_keep_their_names(dataset):
+    halved = dataset.with_transform(lambda rows: rows | {"row": [n / 2 for n in rows["row"]]})
+    partitioner = partitioners.IidPartitioner(2)
+    partitioner.dataset = halved
+    for read, given in ((fg.data.hugging_face, halved), (fg.data.flower, partitioner)):
+        federation = read(given, inputs="row", target="label")
+        assert sorted(rows_of(federation)[0][:, 0]) == [n / 2 for n in range(90)]
+        assert federation.class_names == ("dog", "cat", "bird", "never")
+    merged = dataset.with_transform(lambda rows: rows | {"label": [n % 2 for n in rows["label"]]})
+    assert fg.data.hugging_face(merged, inputs="row", target="label").class_names == ("0", "1")
+    with pytest.raises(fg.FedgaugeError, match=r"transform failed.*absent"):
+        fg.data.hugging_face(
+            dataset.with_transform(lambda r: r["absent"]), inputs="row", target="y"
+        )
+
+
+@pytest.mark.parametrize("names", [("01", "1", "1.0", "1e0"), ("2", "10", "11")], ids="-".join)
+def test_client_ids_in_csv_files_stay_as_written(tmp_path, names):
+    lines = [f"{names[n % len(names)]},{n},{n // 12}" for n in range(24)]
+    (tmp_path / "rows").mkdir()
+    (tmp_path / "rows" / "train.csv").write_text("\n".join(["site,u,y", *lines]))
+    columns = {"inputs": "u", "target": "y"}
+    for path in (tmp_path / "rows", tmp_path / "rows" / "train.csv"):
+        assert fg.data.hugging_face(path, client="site", **columns).clients == names
+    natural = {"partitioner": "NaturalIdPartitioner", "settings": {"partition_by": "site"}}
+    assert (
+        SOURCES["flower"](source="flower", path=path, **natural, **columns).load().clients == names
+    )
+
+
+def test_a_row_without_a_client_is_refused(dataset, tmp_path):
+    (tmp_path / "rows.csv").write_text("label,row,y\na,1,0\n,2,1\n")
+    unnamed = dataset.map(lambda row: {"y": 0, "label": -1 if row["row"] == 1 else 0})
+    for given in (tmp_path / "rows.csv", unnamed):
+        with pytest.raises(fg.FedgaugeError, match="client ids have a missing"):
+            fg.data.hugging_face(given, inputs="row", target="y", client="label")
+
+
+def test_encoded_clients_keep_their_names(dataset):
+    partitioner = partitioners.NaturalIdPartitioner("site")
+    partitioner.dataset = encoded = dataset.class_encode_column("site")
+    columns = {"inputs": "row", "target": "label"}
+    for federation in (
+        fg.data.hugging_face(encoded, client="site", **columns),
+        fg.data.flower(partitioner, **columns),
+    ):
+        assert sorted(rows_of(federation, "south")[0][:, 0]) == list(range(60, 90))
+
+
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "datasets", None)
     with pytest.raises(fg.FedgaugeError, match=r"pip install 'fedgauge\[flower\]'"):

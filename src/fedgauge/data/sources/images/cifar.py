@@ -7,8 +7,8 @@ from typing import Unpack
 import numpy as np
 
 from fedgauge.data.federation import Federation
-from fedgauge.data.sources.images.download import Hosted, find
-from fedgauge.data.sources.images.published import Files, deal_images, origin_of, parts_of
+from fedgauge.data.sources.images.download import Hosted
+from fedgauge.data.sources.images.published import Files, deal_images, parts_of
 from fedgauge.data.sources.readers.files import FilePath, reading
 from fedgauge.data.split import Array
 from fedgauge.data.splitting.dealing import Dealing, check_dealing
@@ -19,6 +19,7 @@ CIFAR10 = Hosted(
     "cifar10",
     "https://www.cs.toronto.edu/~kriz/",
     {_ARCHIVE: "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
+    "cifar-10-batches-bin",
 )
 _BATCHES = {"train": [f"data_batch_{n}.bin" for n in range(1, 6)], "test": ["test_batch.bin"]}
 _RECORD = np.dtype([("label", np.uint8), ("image", np.uint8, (3, 32, 32))])
@@ -44,16 +45,13 @@ def cifar10(
     `folder` or `$FEDGAUGE_DATA/cifar10` may hold `cifar-10-binary.tar.gz` or the files inside it.
     """
     check_dealing(dealing)
-    folders = CIFAR10.local_folders(folder)
-    folders += [place / "cifar-10-batches-bin" for place in folders]
     names = [name for part in parts_of(files) for name in _BATCHES[part]]
-    paths = [path for name in names if (path := find(name, folders))]
-    if len(paths) == len(names):
+    if paths := CIFAR10.find(names, folder):
         pairs = [_read_batch(path) for path in paths]
     else:
         paths = [CIFAR10.locate(_ARCHIVE, folder)]
         pairs = _read_archive(paths[0], names)
-    return deal_images(pairs, _CLASSES, origin_of("CIFAR-10", files, paths), files, dealing)
+    return deal_images("CIFAR-10", pairs, _CLASSES, paths, files, dealing)
 
 
 def _read_batch(path: Path) -> tuple[Array, Array]:

@@ -18,6 +18,8 @@ class Hosted:
     name: str
     address: str
     sha256: Mapping[str, str]
+    unpacked: str = "raw"
+    """The folder that unpacking it leaves, or in which torchvision keeps it."""
 
     def local_folders(self, folder: FilePath | None) -> list[Path]:
         """Where the user's own copy may be. The first is the place to recommend."""
@@ -25,10 +27,17 @@ class Hosted:
             named = Path(folder).expanduser()
             if not named.is_dir():
                 raise FedgaugeError(f"folder {str(named)!r} does not exist or is not a folder")
-            return [named, named / self.name]
-        # Not the root itself: MNIST and Fashion-MNIST have the same file names.
-        root = os.environ.get("FEDGAUGE_DATA")
-        return [Path(root).expanduser() / self.name] if root else []
+            places = [named, named / self.name]
+        else:
+            # Not the root itself: MNIST and Fashion-MNIST have the same file names.
+            root = os.environ.get("FEDGAUGE_DATA")
+            places = [Path(root).expanduser() / self.name] if root else []
+        return [*places, *(place / self.unpacked for place in places)]
+
+    def find(self, files: Sequence[str], folder: FilePath | None) -> list[Path]:
+        """The user's own copies if all of them are there, else none."""
+        paths = [path for file in files if (path := _find(file, self.local_folders(folder)))]
+        return paths if len(paths) == len(files) else []
 
     def locate(self, file: str, folder: FilePath | None, hint: str = "") -> Path:
         """The user's own copy of `file`, else a verified download.
@@ -36,7 +45,7 @@ class Hosted:
         Own copies are not held to the checksum, since packagers recompress the same data.
         """
         folders = self.local_folders(folder)
-        return find(file, folders) or self._download(file, folders, hint)
+        return _find(file, folders) or self._download(file, folders, hint)
 
     def _download(self, file: str, folders: Sequence[Path], hint: str) -> Path:
         import pooch
@@ -69,10 +78,12 @@ class Hosted:
         return f"the cached {cached} {fault}, and fedgauge "
 
 
-def find(file: str, folders: Sequence[Path]) -> Path | None:
-    """`file`, or what unpacking it leaves, in the first of `folders` that has it."""
-    candidates = (folder / name for folder in folders for name in (file, file.removesuffix(".gz")))
-    return next((path for path in candidates if path.is_file()), None)
+def _find(file: str, folders: Sequence[Path]) -> Path | None:
+    """Unpacking on Windows leaves `images.idx3-ubyte`, and some copies give each file a folder."""
+    stems = [file, file.removesuffix(".gz")]
+    names = [*stems, *(stem.replace("-idx", ".idx") for stem in stems)]
+    paths = (place / name for f in folders for place in (f, f / stems[1]) for name in names)
+    return next((path for path in paths if path.is_file()), None)
 
 
 def _cause(error: Exception) -> str:

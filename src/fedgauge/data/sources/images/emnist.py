@@ -8,14 +8,8 @@ from typing import Literal, Unpack
 import numpy as np
 
 from fedgauge.data.federation import Federation
-from fedgauge.data.sources.images.download import Hosted, find
-from fedgauge.data.sources.images.published import (
-    Files,
-    check_grey_pair,
-    deal_images,
-    origin_of,
-    parts_of,
-)
+from fedgauge.data.sources.images.download import Hosted
+from fedgauge.data.sources.images.published import Files, check_grey_pair, deal_images, parts_of
 from fedgauge.data.sources.readers.files import FilePath, reading
 from fedgauge.data.sources.readers.idx import parse_idx, read_idx
 from fedgauge.data.split import Array
@@ -29,6 +23,7 @@ EMNIST = Hosted(
     "emnist",
     "https://biometrics.nist.gov/cs_links/EMNIST/",
     {_ARCHIVE: "fb9bb67e33772a9cc0b895e4ecf36d2cf35be8b709693c3564cea2a019fcda8e"},
+    "gzip",
 )
 # The other small letters look like their capitals, and count as those.
 _MERGED = string.digits + string.ascii_uppercase + "abdefghnqrt"
@@ -55,17 +50,14 @@ def emnist(
     """
     check_choice("split", split, _CLASSES)
     check_dealing(dealing)
-    folders = EMNIST.local_folders(folder)
-    folders += [place / "gzip" for place in folders]
     pairs, paths = [], []
     for part in parts_of(files):
         names = _file_names(split, part)
-        loose = [path for name in names if (path := find(name, folders))]
-        if len(loose) == len(names):
+        if loose := EMNIST.find(names, folder):
             images, labels = map(read_idx, loose)
             paths += loose
         else:
-            paths.append(EMNIST.locate(_ARCHIVE, folder, _what_is_here(folders)))
+            paths.append(EMNIST.locate(_ARCHIVE, folder, _what_is_here(folder)))
             images, labels = (_read_member(paths[-1], name) for name in names)
         check_grey_pair(images, labels, names[0])
         if split == "letters":
@@ -74,9 +66,7 @@ def emnist(
             labels = labels - 1
         # The files store every image transposed.
         pairs.append((np.ascontiguousarray(images.swapaxes(1, 2)[:, None]), labels))
-    return deal_images(
-        pairs, _CLASSES[split], origin_of(f"EMNIST {split}", files, paths), files, dealing
-    )
+    return deal_images(f"EMNIST {split}", pairs, _CLASSES[split], paths, files, dealing)
 
 
 def _file_names(split: str, part: str) -> list[str]:
@@ -91,11 +81,11 @@ def _read_member(archive: Path, name: str) -> Array:
         return parse_idx(opened.read(members[name]), f"{name} in {archive}")
 
 
-def _what_is_here(folders: list[Path]) -> str:
+def _what_is_here(folder: FilePath | None) -> str:
     usable = [
         f'split="{split}", files="{part}"'
         for split in _CLASSES
         for part in parts_of("all")
-        if all(find(name, folders) for name in _file_names(split, part))
+        if EMNIST.find(_file_names(split, part), folder)
     ]
     return f" The files already here allow {' or '.join(usable)}." if usable else ""

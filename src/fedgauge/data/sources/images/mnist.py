@@ -6,13 +6,7 @@ from typing import Unpack
 
 from fedgauge.data.federation import Federation
 from fedgauge.data.sources.images.download import Hosted
-from fedgauge.data.sources.images.published import (
-    Files,
-    check_grey_pair,
-    deal_images,
-    origin_of,
-    parts_of,
-)
+from fedgauge.data.sources.images.published import Files, check_grey_pair, deal_images, parts_of
 from fedgauge.data.sources.readers.files import FilePath
 from fedgauge.data.sources.readers.idx import read_idx
 from fedgauge.data.splitting.dealing import Dealing, check_dealing
@@ -83,4 +77,4 @@ def _load(
         check_grey_pair(images, labels, str(own[0]))
         pairs.append((images[:, None], labels))
         paths += own
-    return deal_images(pairs, class_names, origin_of(title, files, paths), files, dealing)
+    return deal_images(title, pairs, class_names, paths, files, dealing)

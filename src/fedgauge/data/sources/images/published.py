@@ -18,22 +18,23 @@ from fedgauge.errors import FedgaugeError, check_choice
 
 Files = Literal["all", "train", "test", "published"]
 
+_NOTES = {
+    "all": "The published training and test images were pooled, then cut within each client.",
+    "published": (
+        "The published test images are spread evenly and at random over the clients, so "
+        "personal models are scored on all classes, whatever their client trains on."
+    ),
+}
+
 
 def parts_of(files: Files) -> tuple[str, ...]:
     check_choice("files", files, get_args(Files))
     return ("train", "test") if files in ("all", "published") else (files,)
 
 
-def origin_of(title: str, files: Files, paths: Iterable[Path]) -> Origin:
-    if files == "all":
-        note = "The published training and test images were pooled, then cut within each client."
-        return Origin(title, notes=(note,), checksums=checksums_of(paths))
-    if files == "published":
-        note = (
-            "The published test images are spread evenly and at random over the clients, so "
-            "personal models are scored on all classes, whatever their client trains on."
-        )
-        return Origin(title, notes=(note,), checksums=checksums_of(paths))
+def _origin(title: str, files: Files, paths: Iterable[Path]) -> Origin:
+    if files in _NOTES:
+        return Origin(title, notes=(_NOTES[files],), checksums=checksums_of(paths))
     note = f"Only the published {files} files of {title} were used, not the whole set."
     return Origin(f"{title} ({files} files only)", notes=(note,), checksums=checksums_of(paths))
 
@@ -47,9 +48,10 @@ def check_grey_pair(images: Array, labels: Array, name: str) -> None:
 
 
 def deal_images(
+    title: str,
     pairs: Sequence[tuple[Array, Array]],
     class_names: Sequence[str],
-    origin: Origin,
+    paths: Iterable[Path],
     files: Files,
     dealing: Dealing,
 ) -> Federation:
@@ -60,7 +62,7 @@ def deal_images(
     dealt = pairs[:-1] if keeps_test else pairs
     images, labels = (np.concatenate(arrays) for arrays in zip(*dealt, strict=True))
     shares = {**dealing, "test_share": 0} if keeps_test else dealing
-    federation = deal(images, labels, origin, shares, class_names=class_names)
+    federation = deal(images, labels, _origin(title, files, paths), shares, class_names=class_names)
     if keeps_test:
         federation = _with_test_images(federation, *pairs[-1], dealing.get("seed", 0))
     return with_unit_pixels(federation)

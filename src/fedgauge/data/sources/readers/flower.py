@@ -7,7 +7,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from fedgauge.data.federation import Federation, Origin, Task
-from fedgauge.data.sources.readers.hugging_face import deal_columns, import_extra
+from fedgauge.data.sources.readers.hugging_face import (
+    as_names,
+    deal_columns,
+    import_extra,
+    transformed,
+)
 from fedgauge.data.splitting.dealing import Holdout, check_holdout
 from fedgauge.errors import FedgaugeError
 
@@ -41,8 +46,14 @@ def flower(
         raise FedgaugeError(f"{kind} splits the columns; only partitions of the rows are supported")
     sizes = [len(part) for part in parts]
     natural_ids = getattr(partitioner, "partition_id_to_natural_id", None)
-    names = [natural_ids[i] if natural_ids else i for i in range(len(parts))]
-    rows = import_extra("datasets").concatenate_datasets([part for part in parts if len(part)])
+    names = np.arange(len(parts))
+    if natural_ids:
+        # Flower has no public name for the column that it partitions by.
+        feature = partitioner.dataset.features.get(getattr(partitioner, "_partition_by", None))
+        names = as_names(np.array([natural_ids[i] for i in names]), feature)
+    rows = import_extra("datasets").concatenate_datasets(
+        [transformed(part) for part in parts if len(part)]
+    )
     origin = _origin(kind, sizes, len(partitioner.dataset))
     return deal_columns(rows, inputs, target, np.repeat(names, sizes), task, origin, holdout)
 

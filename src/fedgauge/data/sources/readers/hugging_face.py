@@ -1,7 +1,9 @@
 """Hugging Face datasets, from memory, from disk or from the hub."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -24,6 +26,7 @@ _FILE_READERS = {
     ".parquet": "from_parquet",
 }
 _UNLABELLED = -1
+_PLAIN_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
 
 
 def hugging_face(
@@ -41,11 +44,13 @@ def hugging_face(
 
     `inputs` is a column of images or arrays, or any number of numeric columns. `client` is a column
     of ids. Of a set with several splits, `split` ("train" by default) is used. `subset` names a
-    configuration on the hub. Rows without a label are dropped and counted.
+    configuration on the hub. Rows without a label are dropped and counted. A transform that was
+    set with `with_transform` is applied once.
     """
     check_dealing(dealing, has_ids=client is not None)
-    rows, origin = open_dataset(dataset, split, subset)
-    ids = None if client is None else read_column(rows, client)
+    rows, origin = open_dataset(dataset, split, subset, client)
+    rows = transformed(rows)
+    ids = None if client is None else as_names(read_column(rows, client), rows.features[client])
     return deal_columns(rows, inputs, target, ids, task, origin, dealing)
 
 
@@ -58,11 +63,14 @@ def import_extra(module: str) -> Any:
         ) from error
 
 
-def open_dataset(dataset: Any, split: str | None, subset: str | None) -> tuple[Any, Origin]:
+def open_dataset(
+    dataset: Any, split: str | None, subset: str | None, ids: str | None
+) -> tuple[Any, Origin]:
+    """`ids` is the column that names the clients, if there is one."""
     datasets = import_extra("datasets")
     origin = Origin("Hugging Face dataset")
     if isinstance(dataset, str | PathLike):
-        dataset, origin = _load(dataset, subset)
+        dataset, origin = _load(dataset, subset, ids)
     elif subset is not None:
         raise FedgaugeError("subset does not apply to a dataset that is already loaded; remove it")
     if isinstance(dataset, datasets.DatasetDict):
@@ -78,7 +86,7 @@ def open_dataset(dataset: Any, split: str | None, subset: str | None) -> tuple[A
     return dataset, origin
 
 
-def _load(place: str | PathLike[str], subset: str | None) -> tuple[Any, Origin]:
+def _load(place: str | PathLike[str], subset: str | None, ids: str | None) -> tuple[Any, Origin]:
     datasets = import_extra("datasets")
     path = Path(place).expanduser()
     if not path.exists() and (not isinstance(place, str) or path.suffix in _FILE_READERS):
@@ -90,18 +98,54 @@ def _load(place: str | PathLike[str], subset: str | None) -> tuple[Any, Origin]:
         check_choice("file type", path.suffix.lower(), _FILE_READERS)
     try:
         if path.is_file():
-            read = getattr(datasets.Dataset, _FILE_READERS[path.suffix.lower()])
-            return read(str(path)), Origin(path.name, checksums=checksums_of([path]))
-        if is_saved:
+            read = partial(getattr(datasets.Dataset, _FILE_READERS[path.suffix.lower()]), str(path))
+            is_csv = path.suffix.lower() == ".csv"
+            origin = Origin(path.name, checksums=checksums_of([path]))
+        elif is_saved:
             return datasets.load_from_disk(str(path)), Origin(path.name)
-        if path.is_dir():
-            return datasets.load_dataset(str(path), subset), Origin(path.name)
-        return datasets.load_dataset(place, subset), Origin(str(place))
+        else:
+            where, name = (str(path), path.name) if path.is_dir() else (place, str(place))
+            read, origin = partial(datasets.load_dataset, where, subset), Origin(name)
+            is_csv = bool(ids) and datasets.load_dataset_builder(where, subset).name == "csv"
+        return _with_ids_as_written(read, ids) if ids and is_csv else read(), origin
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
         raise FedgaugeError(
             f"cannot load {place}: {error.__cause__ or error}. Without a connection, "
             "use a folder written by Dataset.save_to_disk"
         ) from error
+
+
+def _with_ids_as_written(read_csv: Callable[..., Any], column: str) -> Any:
+    """A guessed type would make one client of 007 and 7. Plain numbers still sort as numbers."""
+    rows = read_csv(converters={column: str})
+    for part in rows.values() if isinstance(rows, dict) else [rows]:
+        ids = part.unique(column) if column in part.column_names else [""]
+        if not all(_PLAIN_NUMBER.fullmatch(each or "") for each in ids):
+            return rows
+    return rows.cast_column(column, import_extra("datasets").Value("int64"))
+
+
+def transformed(dataset: Any) -> Any:
+    """Reading a column by itself would bypass the dataset's transform."""
+    if dataset.format["type"] != "custom":
+        return dataset
+    datasets, stored = import_extra("datasets"), dataset.with_format(None)
+    try:
+        applied = datasets.Dataset.from_dict(dataset[:])
+    except Exception as error:
+        raise FedgaugeError(f"the dataset's transform failed on its rows: {error!r}") from error
+    for name in set(stored.column_names) & set(applied.column_names):
+        feature = stored.features[name]
+        if isinstance(feature, datasets.ClassLabel) and list(applied[name]) == list(stored[name]):
+            applied = applied.cast_column(name, feature)
+    return applied
+
+
+def as_names(ids: Array, feature: Any) -> Array:
+    """A `ClassLabel`'s names in place of its numbers. An empty id counts as missing."""
+    if names := getattr(feature, "names", None):
+        ids = np.array([names[int(each)] if each >= 0 else "" for each in ids], dtype=object)
+    return np.array([each or None for each in ids], dtype=object) if "" in set(ids.flat) else ids
 
 
 def deal_columns(
