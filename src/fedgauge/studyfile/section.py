@@ -34,7 +34,7 @@ StudyPath = Annotated[Path, AfterValidator(_beside_study_file)]
 
 
 class DataSection(Section):
-    """`[data]`. Each subclass declares `source: Literal[...]` with the names that select it."""
+    """`[data]`. Its key `source` selects the subclass."""
 
     @abstractmethod
     def load(self) -> Federation: ...

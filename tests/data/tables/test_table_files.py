@@ -12,7 +12,7 @@ import pytest
 
 from fedgauge import FedgaugeError
 from fedgauge.data.tables import limits, table
-from fedgauge.studyfile.sources.table import TableSource
+from fedgauge.studyfile.sources import SOURCES
 
 
 def csv(frame, **options):
@@ -254,8 +254,8 @@ def test_pandas_loads_late_and_reading_needs_no_network(frame, save):
 
 def test_a_study_file_has_every_option_with_the_same_default(frame, save, load):
     for name, parameter in list(signature(table).parameters.items())[1:]:
-        field = TableSource.model_fields[name]
+        field = SOURCES["table"].model_fields[name]
         assert field.is_required() or field.default == parameter.default
     given = {"path": "table.csv", "client": "site", "target": "outcome", "unseen_clients": ["bern"]}
-    section = TableSource.model_validate(given, context={"folder": save(csv(frame)).parent})
+    section = SOURCES["table"].model_validate(given, context={"folder": save(csv(frame)).parent})
     assert section.load().fingerprint == load(frame, unseen_clients=["Bern"]).fingerprint

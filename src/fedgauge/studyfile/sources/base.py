@@ -1,12 +1,11 @@
 """The keys that several `[data]` sources share."""
 
-from abc import abstractmethod
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
 from fedgauge import data
-from fedgauge.data.splitting.dealing import DEFAULT_SHARE, Dealing, check_dealing
+from fedgauge.data.splitting.dealing import DEFAULT_SHARE, Dealing, Partitioning, check_dealing
 from fedgauge.data.transforms.scenarios import DriftOrder
 from fedgauge.errors import FedgaugeError
 from fedgauge.studyfile.section import DataSection
@@ -15,6 +14,7 @@ from fedgauge.studyfile.section import DataSection
 class Source(DataSection):
     """Reads a federation, then applies the shifts and the scenario that its keys ask for."""
 
+    source: str
     seed: int = 0
     rotation_angles: tuple[float, ...] | None = None
     noise: float = 0.0
@@ -34,8 +34,9 @@ class Source(DataSection):
             raise FedgaugeError("swapped_share does not apply to scored_on 'pooled'; remove one")
         return self
 
-    @abstractmethod
-    def read(self) -> data.Federation: ...
+    def read(self) -> data.Federation:
+        federation: data.Federation = getattr(data, self.source)(**self.arguments())
+        return federation
 
     def load(self) -> data.Federation:
         federation = self.read()
@@ -66,7 +67,7 @@ class Source(DataSection):
     def arguments(self, *without: str) -> dict[str, Any]:
         """This source's own keys, as the arguments of its function in `fedgauge.data`."""
         applied_later = set(Source.model_fields) - {"seed"}
-        return self.model_dump(exclude={"source", *applied_later, *without}, exclude_none=True)
+        return self.model_dump(exclude={*applied_later, *without}, exclude_none=True)
 
 
 class HoldoutSource(Source):
@@ -94,11 +95,13 @@ class PartitionedSource(Source):
     size_spread: float | None = None
 
     def has_client_ids(self) -> bool:
-        return False
+        return self.source == "leaf" or getattr(self, "client", None) is not None
 
     @model_validator(mode="after")
     def _refuse_keys_of_other_partitions(self) -> Self:
-        dealing = self.model_dump(include=set(Dealing.__annotations__), exclude_none=True)
+        # A table holds out its own rows, and may name its unseen clients.
+        keys = (Dealing if isinstance(self, HoldoutSource) else Partitioning).__annotations__
+        dealing = self.model_dump(include=set(keys), exclude_none=True)
         check_dealing(dealing, has_ids=self.has_client_ids())
         return self
 
