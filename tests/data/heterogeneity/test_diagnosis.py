@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -168,6 +169,30 @@ def test_scenarios_a_and_c_follow_from_how_the_federation_is_set_up():
     assert inspect(fg.data.add_drift(data, phases=2, rounds_per_phase=5)).scenario == "C"
 
 
+def repeated_people(seed, opposed=False):
+    """Four sites of 60 people with 20 identical rows each. All follow one rule, unless opposed."""
+    rng = np.random.default_rng(seed)
+    people = pd.DataFrame(rng.normal(size=(240, 2)), columns=["u", "v"])
+    people = people.assign(site=np.arange(240) % 4, person=np.arange(240))
+    sign = np.where(opposed & (people.site < 2), -1, 1)
+    people["y"] = rng.random(240) < expit(4 * sign * people.u)
+    rows = people.loc[people.index.repeat(20)]
+    return fg.data.table(rows, client="site", target="y", group="person")
+
+
+def test_copies_of_each_person_do_not_make_like_clients_differ():
+    found = [inspect(repeated_people(seed)) for seed in range(5)]
+    alarms = [measure.status == "found" for each in found for measure in each.measures.values()]
+    # Of twenty tests at 5%, more than three would raise an alarm once in sixty times.
+    assert sum(alarms) <= 3
+    assert found[0].rows_measured == repeated_people(0).train.unit_count
+    assert "one of each" in found[0].notes[0]
+
+
+def test_opposed_clients_are_still_found_among_repeated_people():
+    assert inspect(repeated_people(0, opposed=True)).scenario == "B.2"
+
+
 def test_bad_arguments_are_refused():
     data = federation(noise(5))
     with pytest.raises(fg.FedgaugeError, match="takes a Federation, not dict"):
@@ -175,7 +200,7 @@ def test_bad_arguments_are_refused():
     with pytest.raises(fg.FedgaugeError, match="seed"):
         inspect(data, seed=0.5)
     with pytest.raises(fg.FedgaugeError, match="no training rows"):
-        inspect(replace(data, train=data.train.without_rows()))
+        inspect(replace(data, train=data.train.where(False)))
 
 
 def test_importing_loads_no_heavy_library():

@@ -6,8 +6,7 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from fedgauge.data.heterogeneity.logistic import fit_log_odds
-from fedgauge.data.heterogeneity.variance import between_clients
+from fedgauge.data.heterogeneity.statistics import between_clients, fit_log_odds
 
 
 def test_effect_and_p_value_match_one_way_anova():

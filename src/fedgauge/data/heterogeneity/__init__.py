@@ -10,7 +10,15 @@ __all__ = ["Diagnosis", "inspect"]
 def inspect(federation: Federation, *, seed: int = 0) -> Diagnosis:
     """Test for label skew, input shift and disagreement in p(y|x), and name the scenario.
 
-    Reads only training rows, and a random 4,000 of them at most.
+    Only training rows are read, and a random 4,000 of them at most. Where rows share a group or a
+    moment, one of each is read. No model is trained.
+
+    Args:
+        federation: The clients to compare.
+        seed: Decides the sample and the resampling.
+
+    Returns:
+        A `Diagnosis`. Printing it gives the findings in plain words.
     """
     if not isinstance(federation, Federation):
         raise FedgaugeError(f"inspect takes a Federation, not {type(federation).__name__}")

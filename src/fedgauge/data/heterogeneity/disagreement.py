@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from fedgauge.data.heterogeneity.evidence import DRAWS, Evidence, p_value
 from fedgauge.data.heterogeneity.matching import Matches, match
 from fedgauge.data.heterogeneity.pair_model import pair_weights
 from fedgauge.data.heterogeneity.priors import PriorFit
 from fedgauge.data.heterogeneity.sample import Sample
+from fedgauge.data.heterogeneity.statistics import DRAWS, Evidence, p_value
 from fedgauge.data.heterogeneity.votes import Votes
 from fedgauge.data.split import Array
 

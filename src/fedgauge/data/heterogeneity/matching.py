@@ -9,8 +9,8 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from fedgauge.data.heterogeneity.groups import membership
 from fedgauge.data.heterogeneity.sample import Sample
+from fedgauge.data.heterogeneity.statistics import membership
 from fedgauge.data.split import Array, Indices
 
 _CELL_ROWS = 8

@@ -16,10 +16,9 @@ does not make input shift look like disagreement.
 import numpy as np
 from scipy.special import expit
 
-from fedgauge.data.heterogeneity.groups import sums_by
-from fedgauge.data.heterogeneity.logistic import fit_log_odds
 from fedgauge.data.heterogeneity.matching import Matches
 from fedgauge.data.heterogeneity.sample import Sample
+from fedgauge.data.heterogeneity.statistics import fit_log_odds, sums_by
 from fedgauge.data.split import Array, Indices
 
 _FOLDS = 5

@@ -5,9 +5,9 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
-from fedgauge.data.heterogeneity.logistic import fit_log_odds
 from fedgauge.data.heterogeneity.matching import Matches
 from fedgauge.data.heterogeneity.sample import Sample
+from fedgauge.data.heterogeneity.statistics import fit_log_odds
 from fedgauge.data.split import Array, Indices
 
 # A free prior for each client and label is held firmly, since few pairs inform it.

@@ -14,7 +14,7 @@ from fedgauge.data.heterogeneity.geometry import (
     kernel_features,
     leading_axes,
 )
-from fedgauge.data.split import Array, Indices, expand_ranges, starts_of
+from fedgauge.data.split import Array, Indices, starts_of
 from fedgauge.errors import FedgaugeError
 
 MAX_ROWS = 4000
@@ -49,9 +49,14 @@ def draw_sample(federation: Federation, seed: int) -> Sample:
     train, rng = federation.train, _random.generator(seed, "heterogeneity sample")
     if not train.sizes.any():
         raise FedgaugeError("there are no training rows to inspect")
-    rows = expand_ranges(train.starts, train.sizes)
-    client = np.repeat(np.arange(len(train.sizes)), train.sizes)
+    rows, client = train.listed, train.owners
     y, notes = train.y.reshape(len(train.y), -1), []
+    if train.unit_count < len(train.y) and train.units is not None:
+        kept = _one_each(client, train.units[rows], rng)
+        rows, client = rows[kept], client[kept]
+        notes.append(
+            "Rows of one group or moment are not independent, so one of each was measured."
+        )
     if federation.task == "classification":
         counts = np.bincount(y[rows, -1])
         if np.count_nonzero(counts) > MAX_CLASSES:
@@ -77,6 +82,16 @@ def draw_sample(federation: Federation, seed: int) -> Sample:
         notes.append(f"Inputs were compared on a random {MAX_COLUMNS:,} of {columns:,} values.")
     points = coordinates(train.x, rows, rng)
     return Sample(client, points, kernel_features(points, rng), target, stratum, tuple(notes))
+
+
+def _one_each(client: Indices, unit: Indices, rng: np.random.Generator) -> Indices:
+    """The position of one random row of each unit in each client, ascending.
+
+    Every test shuffles or flips rows singly, which is valid only if they are independent.
+    """
+    order = rng.permutation(len(unit))
+    first = np.unique(np.column_stack([client, unit])[order], axis=0, return_index=True)[1]
+    return np.sort(order[first])
 
 
 def _choose(client: Indices, rng: np.random.Generator) -> Indices:

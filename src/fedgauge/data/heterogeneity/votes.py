@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from fedgauge.data.heterogeneity.groups import membership
 from fedgauge.data.heterogeneity.matching import Matches
 from fedgauge.data.heterogeneity.sample import Sample
+from fedgauge.data.heterogeneity.statistics import membership
 from fedgauge.data.split import Array
 
 
