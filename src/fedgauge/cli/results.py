@@ -1,6 +1,6 @@
 """What the terminal shows of a comparison, a sweep and a dry run."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from rich.filesize import decimal
 
@@ -31,10 +31,7 @@ def show_result(result: Result, *, json_only: bool = False) -> None:
     warnings = [f"Warning: {warning}" for warning in summary["warnings"]]
     if "sweep" in summary:
         say(summary["name"], style="bold")
-        table = winners_table(summary, with_intervals=False)
-        # Spaces let a long key fold between its words.
-        headings = [text.replace(".", " ").replace("_", " ") for text in table.headings]
-        show_table(replace(table, headings=headings))
+        show_table(winners_table(summary, brief=True))
         if (more := len(warnings) - _SWEEP_WARNINGS) > 0:
             warnings[_SWEEP_WARNINGS:] = [f"The report has {more:,} more."]
     else:

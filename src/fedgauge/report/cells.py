@@ -47,11 +47,12 @@ def cells_figure(
     width = max(0.62, 0.2 + _CHARACTER * max(len(line) for lines in texts for line in lines))
     height = (0.06 if len(rows) > 12 else 0.2) + 0.16 * max(map(len, texts))
     longest = max((len(line) for tick in columns for line in tick.split("\n")), default=0)
+    label_width, label_height = _CHARACTER * len(across[0]), _CHARACTER * len(down[0])
     is_crowded = _CHARACTER * longest > width - 0.1
     figure, all_axes = panel_figure(
         len(panels),
-        0.3 + 0.08 * max(map(len, rows), default=0) + width * len(columns),
-        0.8 + height * len(rows) + 0.6 * _CHARACTER * longest * is_crowded,
+        0.3 + 0.08 * max(map(len, rows), default=0) + max(width * len(columns), label_width),
+        0.8 + max(height * len(rows), label_height) + 0.6 * _CHARACTER * longest * is_crowded,
     )
     scale = _scale(cells, reach)
     colour_of = _by_value(scale) if scale else _by_first_line(cells)

@@ -29,7 +29,8 @@ def challengers(summary: Summary) -> list[str]:
     return [label for label in dict.fromkeys(labels) if label != "separate"]
 
 
-def winners_table(summary: Summary, *, with_intervals: bool = True) -> TextTable:
+def winners_table(summary: Summary, *, brief: bool = False) -> TextTable:
+    """A `brief` one fits a terminal: it has no intervals, and its keys can fold between words."""
     keys, rows = list(varied(summary)), []
     for point in summary["points"]:
         choice = point["federation"] or {"gain": None, "interval": None}
@@ -37,7 +38,7 @@ def winners_table(summary: Summary, *, with_intervals: bool = True) -> TextTable
         cells = [
             HEADLINES[point["verdict"]].removesuffix("."),
             f"{choice['model']} {choice['algorithm']}" if point["federation"] else "none",
-            _gain_text(choice, point["metric"], with_intervals),
+            _gain_text(choice, point["metric"], with_interval=not brief),
             point["winner"] or "none",
             format_score(point["algorithms"].get(point["winner"], {}).get("score")),
             ", ".join(point["tied"][:_TIES_NAMED]) + f" and {more} more" * (more > 0),
@@ -50,6 +51,7 @@ def winners_table(summary: Summary, *, with_intervals: bool = True) -> TextTable
         "the algorithm whose personal models validation rows rank first. Another ties with it "
         "unless a paired 95% interval on test rows shows it to be worse."
     )
+    keys = [key.replace(".", " ").replace("_", " ") for key in keys] if brief else keys
     headings = [*keys, "Verdict", "Federated choice", "Gain", "Winner", "Score", "Tied with"]
     return TextTable(headings, rows, caption, [h for h in headings if h not in ("Gain", "Score")])
 
