@@ -13,7 +13,7 @@ Out = Annotated[
     Path | None,
     typer.Option(
         metavar="DIR",
-        show_default="results/NAME",
+        show_default="a folder in results/",
         help="The result folder. Repeating a command with the same one resumes it.",
     ),
 ]

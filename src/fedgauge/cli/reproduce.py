@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedgauge.cli.options import AsJson, DryRun, Overrides, Ray, Threads
+from fedgauge.cli.options import AsJson, DryRun, Out, Overrides, Ray, Threads
 from fedgauge.cli.terminal import say, say_path, show_table
 
 if TYPE_CHECKING:
@@ -23,14 +23,7 @@ def reproduce(
         ),
     ] = "quick",
     overrides: Overrides = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR",
-            show_default="results/NAME-SCALE",
-            help="The result folder. Repeating a command with the same one resumes it.",
-        ),
-    ] = None,
+    out: Out = None,
     as_json: AsJson = False,
     threads: Threads = None,
     ray: Ray = None,

@@ -1,6 +1,8 @@
 """Partitions: labels in, row indices for each client out.
 
-Each uses every row once, never redraws, and meets `min_size` or refuses with the numbers.
+Each takes `labels`, one for each row, and the number of `clients`, and returns a `Partition`. It
+uses every row once and never redraws. It gives every client at least `min_size` rows, or refuses
+with the numbers. The same `seed` gives the same partition.
 """
 
 from fedgauge.partition.by_class import classes_per_client, shards, sorted_share

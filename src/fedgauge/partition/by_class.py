@@ -92,7 +92,10 @@ def classes_per_client(
     min_size: int = 1,
     seed: int = 0,
 ) -> Partition:
-    """Exactly that many classes for each client; a class is shared evenly among its holders."""
+    """Each client gets rows of exactly `classes_per_client` classes, picked at random.
+
+    Every class has about as many holders as the others, and is shared evenly among them.
+    """
     names, classes = number_classes(labels)
     check_enough_rows(len(classes), clients, min_size)
     check_count("classes_per_client", classes_per_client)

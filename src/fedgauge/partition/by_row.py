@@ -18,7 +18,10 @@ from fedgauge.partition.result import (
 
 
 def iid(labels: ArrayLike, *, clients: int, min_size: int = 1, seed: int = 0) -> Partition:
-    """Random rows for every client; sizes differ by one at most."""
+    """Random rows for every client, so that clients differ only by chance.
+
+    Sizes differ by one at most. Only the number of `labels` is used, so they may be of any kind.
+    """
     rows = count_rows(labels)
     check_enough_rows(rows, clients, min_size)
     return _deal_at_random(even_sizes(rows, clients), _random.generator(seed, "iid"))
@@ -42,7 +45,10 @@ def size_skew(
 
 
 def natural(ids: ArrayLike, *, min_size: int = 1) -> Partition:
-    """One client for each distinct id, in sorted order; the result's `names` are the ids."""
+    """The data's own clients: one for each distinct value of `ids`, which has one for each row.
+
+    The clients come in the sorted order of their ids, which are the result's `names`.
+    """
     check_count("min_size", min_size)
     distinct, owner = np.unique(one_per_row(ids, "client ids"), return_inverse=True)
     if not len(owner):

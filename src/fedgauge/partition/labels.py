@@ -54,7 +54,10 @@ def number_classes(labels: ArrayLike) -> tuple[NDArray[Any], Indices]:
 
 
 def bin_targets(targets: ArrayLike, *, bins: int = 10) -> Indices:
-    """Each real-valued target's quantile bin, to partition by. Equal values share a bin."""
+    """Turn real-valued `targets` into labels from 0 to `bins` - 1, which a partition can deal by.
+
+    The bins are quantiles, so they hold about as many rows each. Equal values share a bin.
+    """
     check_count("bins", bins, at_least=2)
     values = one_per_row(targets, "targets")
     if values.dtype.kind not in "iuf":

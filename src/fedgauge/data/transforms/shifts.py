@@ -80,7 +80,10 @@ def rotate(federation: Federation, *, angles: Sequence[float] = (0, 90, 180, 270
 
 
 def add_noise(federation: Federation, *, noise: float, seed: int = 0) -> Federation:
-    """Add Gaussian input noise; each client draws its standard deviation from 0..`noise`."""
+    """Add Gaussian noise to the inputs, as if the clients' sensors differed in quality.
+
+    Each client draws its standard deviation from 0..`noise`, and keeps it for all its rows.
+    """
     check_number("noise", noise, at_least=0, at_most=1e12)
     _check_real_inputs(federation, "noise")
 

@@ -40,7 +40,7 @@ _CLASSES = (
 def cifar10(
     *, folder: FilePath | None = None, files: Files = "all", **dealing: Unpack[Dealing]
 ) -> Federation:
-    """60,000 photographs of shape (3, 32, 32), otherwise as `mnist`.
+    """CIFAR-10: 60,000 photographs of shape (3, 32, 32), otherwise as `mnist`.
 
     `folder` or `$FEDGAUGE_DATA/cifar10` may hold `cifar-10-binary.tar.gz` or the files inside it.
     """

@@ -11,7 +11,10 @@ from fedgauge.data.splitting.pooled import deal
 
 
 def digits(**dealing: Unpack[Dealing]) -> Federation:
-    """1,797 images of shape (1, 8, 8), scaled to 0..1 and dealt as by `federate`."""
+    """scikit-learn's 1,797 handwritten digits of shape (1, 8, 8), scaled to 0..1.
+
+    They need no download. The settings, such as `clients` and `partition`, are those of `federate`.
+    """
     from sklearn.datasets import load_digits
 
     bundled = load_digits()

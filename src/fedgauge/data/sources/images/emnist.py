@@ -44,7 +44,7 @@ def emnist(
     files: Files = "all",
     **dealing: Unpack[Dealing],
 ) -> Federation:
-    """One split, upright and with labels from 0, otherwise as `mnist`.
+    """EMNIST: one `split` of its digits and letters, upright, labelled from 0; else as `mnist`.
 
     `folder` or `$FEDGAUGE_DATA/emnist` may hold NIST's `gzip.zip` or the files inside it.
     """

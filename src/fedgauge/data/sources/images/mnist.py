@@ -45,7 +45,7 @@ _GARMENTS = (
 def mnist(
     *, folder: FilePath | None = None, files: Files = "all", **dealing: Unpack[Dealing]
 ) -> Federation:
-    """70,000 digits of shape (1, 28, 28), scaled to 0..1 and dealt as by `federate`.
+    """MNIST: 70,000 digits of shape (1, 28, 28), scaled to 0..1 and dealt as by `federate`.
 
     Read from `folder` or `$FEDGAUGE_DATA/mnist`, else downloaded. `files` picks the published
     "train" or "test" files alone; with "published", clients train on the former and share out the
@@ -57,7 +57,10 @@ def mnist(
 def fashion_mnist(
     *, folder: FilePath | None = None, files: Files = "all", **dealing: Unpack[Dealing]
 ) -> Federation:
-    """70,000 garments, otherwise as `mnist`; its folder is `$FEDGAUGE_DATA/fashion-mnist`."""
+    """Fashion-MNIST: 70,000 pictures of ten kinds of garment, of shape (1, 28, 28).
+
+    Read from `folder` or `$FEDGAUGE_DATA/fashion-mnist`, else downloaded. Otherwise as `mnist`.
+    """
     return _load("Fashion-MNIST", FASHION_MNIST, _GARMENTS, folder, files, dealing)
 
 
