@@ -4,14 +4,16 @@ from charset_normalizer import from_bytes
 
 from fedgauge.errors import FedgaugeError
 
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+# The library settles on plausible UTF-8 only if ASCII is a candidate too.
+_UTF8 = ["ascii", "utf_8"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 # Among all encodings, a few Western accents are often taken for Central European ones.
 _WINDOWS = [f"cp{page}" for page in (1252, 1251, 1253, 1255, 1256, 874, 932, 949, 950)]
 
 
 def find_encoding(data: bytes, name: object) -> str:
     """The name of a codec that also removes a byte-order mark."""
-    best = from_bytes(data, cp_isolation=[*_UNICODE, *_WINDOWS, "gb18030"]).best()
+    best = from_bytes(data, cp_isolation=[*_UTF8, *_WIDE, *_WINDOWS, "gb18030"]).best()
     if best is None:
         raise FedgaugeError(f"{name} is not text in a known encoding; save it as UTF-8 text")
-    return "utf_8_sig" if best.encoding == "utf_8" else best.encoding
+    return "utf_8_sig" if best.encoding in _UTF8 else best.encoding

@@ -14,7 +14,7 @@ NAN = np.nan
 @pytest.mark.parametrize(
     ("cells", "options", "expected"),
     [
-        (["1e-3", ".5", "+2", "−４"], {"encoding": "utf-8"}, [0.001, 0.5, 2, -4]),
+        (["1e-3", ".5", "+2", "−４"], {}, [0.001, 0.5, 2, -4]),
         (["1", "?", "NA", "", "#DIV/0!", "-", "inf", "2"], {}, [1, *[NAN] * 6, 2]),
         (["1.234", "0.5"], {}, [1.234, 0.5]),
         (["1.234", "0,5"], {}, [1234, 0.5]),
@@ -195,7 +195,7 @@ def test_rows_that_agree_by_chance_are_no_duplicates(load):
         ({"target": "visit"}, "holds dates"),
         ({"time": "colour"}, "column 'colour', is not a date"),
         ({"split": "colour"}, "write train, validation or test"),
-        ({"validation_share": 0.5, "test_share": 0.5}, "no rows for training"),
+        ({"validation_share": 0.5, "test_share": 0.5}, "no training rows"),
         ({"unseen_clients": 3}, "takes all 3 clients"),
         ({"unseen_clients": ["Berne"]}, "did you mean 'Bern'"),
         ({"decimal": ";"}, "decimal must be"),

@@ -259,3 +259,8 @@ def test_a_study_file_has_every_option_with_the_same_default(frame, save, load):
     given = {"path": "table.csv", "client": "site", "target": "outcome", "unseen_clients": ["bern"]}
     section = SOURCES["table"].model_validate(given, context={"folder": save(csv(frame)).parent})
     assert section.load().fingerprint == load(frame, unseen_clients=["Bern"]).fingerprint
+
+
+def test_utf8_with_many_accents_is_not_taken_for_a_code_page(frame, save, load):
+    frame.loc[::8, "colour"] = "déjà réglé"
+    assert "Zürich" in load(save(csv(frame))).clients

@@ -86,16 +86,19 @@ class Parser:
         if kind == "number" and not text.is_text(cells):
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         else:
-            cells = self._measurements(text.as_text(cells))
+            # Each distinct cell is read once.
+            encoded = text.as_text(cells).dictionary_encode(null_encoding="encode")
+            cells, of_row = self._measurements(encoded.dictionary), encoded.indices.to_numpy()
             readings, unit = _READERS[kind](cells)
             if (odd := text.flags(cells.is_valid()) & np.isnan(readings).all(axis=0)).any():
                 expected = f"a {kind}" + (f" in {unit}" if unit else "")
                 raise FedgaugeError(
-                    f"{self.sheet.describe(name, odd)} is not {expected}; correct the cell, add "
-                    "it to missing, or name the column in categorical or drop"
+                    f"{self.sheet.describe(name, odd[of_row])} is not {expected}; correct the "
+                    "cell, add it to missing, or name the column in categorical or drop"
                 )
-            values = self._settle(name, kind, readings)
-            self.warn(name, text.matches(cells, BOUND), "is a bound, and counts as that number")
+            values = self._settle(name, kind, readings.take(of_row, axis=1))
+            bounds = text.matches(cells, BOUND)[of_row]
+            self.warn(name, bounds, "is a bound, and counts as that number")
         endless = np.abs(values) > _LARGEST
         self.warn(name, endless, "is infinite or too large, and counts as missing")
         # -999 in `missing` also stands for -999.0, and 9999-12-31 for that day at midnight.

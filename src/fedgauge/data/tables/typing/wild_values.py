@@ -7,6 +7,7 @@ counts as missing. Whatever is less certain stays as it is, with a warning.
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from fedgauge.data.split import Array
 from fedgauge.data.tables.typing.columns import Measured
@@ -19,7 +20,7 @@ _RUNS = [float(d * n + end) for d in _ENDINGS for end in _ENDINGS[d] for n in ra
 _DATES = ["0001-01-01", "1753-01-01", "1800-01-01", "1899-12-30", "1899-12-31", "1900-01-01"]
 _DATES += ["1960-01-01", "1970-01-01", "2099-12-31", "2999-12-31", "9999-01-01", "9999-12-31"]
 _CODES = {
-    "number": np.sort([7, 8, 9, -1, -7, -8, -9, *_RUNS, *np.negative(_RUNS)]),
+    "number": np.array([7, 8, 9, -1, -7, -8, -9, *_RUNS, *np.negative(_RUNS)]),
     "date": np.array(_DATES, dtype="datetime64[D]").astype(float),
 }
 # In standard deviations of the other values. Honest long tails, as of house prices, reach 30.
@@ -63,8 +64,7 @@ def screened_anew(parser: Parser, column: Measured, mean: float, scale: float) -
 
 def _is_code(column: Measured) -> Array:
     values = np.floor(column.values) if column.kind == "date" else column.values
-    codes = _CODES[column.kind]
-    is_code: Array = codes.take(np.searchsorted(codes, values), mode="clip") == values
+    is_code: Array = pd.Series(values).isin(_CODES[column.kind]).to_numpy()
     return is_code
 
 
@@ -77,7 +77,10 @@ def _is_far_code(values: Array, coded: Array, mean: float, scale: float) -> Arra
 
 def _beyond_a_gulf(values: Array) -> Array:
     """Values beyond a gap of ten times the others' range, if they double the column's scale."""
-    wild, distinct = np.zeros(len(values), dtype=bool), np.unique(values[~np.isnan(values)])
+    wild, distinct = (
+        np.zeros(len(values), dtype=bool),
+        np.sort(pd.unique(values[~np.isnan(values)])),
+    )
     for sign in (1, -1) if len(distinct) > 2 else ():
         ordered = (sign * distinct)[::sign]
         middle = (len(ordered) - 1) // 2
