@@ -25,6 +25,15 @@ Schedule = Callable[[int, int], float]
 
 @dataclass(frozen=True)
 class Participation:
+    """Who trains in each round, and how much. Pass it to `train` as `participation`.
+
+    Each round, some clients are online, and `share` of all clients is sampled from those. Of the
+    sampled, some drop out and some straggle. It is all simulated, so nothing sleeps, and with one
+    seed every algorithm sees the same clients.
+
+        Participation(share=0.2, availability={"clinic": 0.5}, dropout=0.1)
+    """
+
     share: float = 1.0
     """The part of the clients sampled in each round; at least one is."""
     availability: float | Mapping[str, float] = 1.0

@@ -15,7 +15,9 @@ from torch.utils.checkpoint import checkpoint
 import fedgauge as fg
 from fedgauge.models.seeding import seeded
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::FutureWarning", "ignore::DeprecationWarning", "ignore:None of the inputs"
+)
 
 with seeded(0):
     X, Y = torch.randn(12, 48), torch.arange(12) % 2

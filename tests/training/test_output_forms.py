@@ -12,6 +12,7 @@ import fedgauge as fg
 from fedgauge.algorithms import FedMD, KNNPer
 from fedgauge.models.probabilities import class_probabilities
 from fedgauge.models.seeding import seeded
+from fedgauge.scoring.predictions import Predictions
 
 with seeded(0):
     X, TOKENS = torch.randn(40, 4), torch.randint(6, (40, 5))
@@ -79,6 +80,14 @@ def test_an_own_metric_gets_the_models_own_outputs():
     brier = (run.global_model()(X)[:, 0] - SIGNS).square().mean().item()
     assert run.score("global") == pytest.approx(brier)
     assert not run._evaluator.scorer.higher_is_better
+
+
+@pytest.mark.parametrize("ending", [nn.Softmax(1), nn.LogSoftmax(1), nn.Sigmoid()])
+def test_an_own_metric_gets_other_models_logits_in_that_form_too(ending):
+    run = federated(linear(3, ending), X, THIRDS, rounds=0, metric=lambda p, t: p[:, 0].mean())
+    logits = Predictions(5 + X[:, :3].numpy(), THIRDS.numpy(), np.array([40]))
+    expected = ending(5 + X[:, :3])[:, 0].mean().item()
+    assert run._evaluator.scorer.overall(logits) == pytest.approx(expected)
 
 
 def test_one_hot_labels_reach_a_binary_loss_as_given():

@@ -52,7 +52,7 @@ class KNNPer(Algorithm):
                 f"knn_per needs one label a row, not labels of shape {federation.train.y.shape[1:]}"
                 "; use fedavg, which fine-tunes instead"
             )
-        if setup.form != STANDARD:
+        if setup.form.are_probabilities or setup.form.ignored is not None:
             raise FedgaugeError(
                 "knn_per takes no ignore_label, and needs logits, not probabilities; leave out "
                 "the model's final Sigmoid or Softmax"

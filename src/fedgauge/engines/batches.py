@@ -56,6 +56,7 @@ class Batches:
 
     @property
     def longest(self) -> int:
+        """The most batches that any client has."""
         return int(self.steps.max(initial=0))
 
     @cached_property
@@ -95,6 +96,7 @@ class Batches:
         return self.between(step, step + 1)
 
     def each_step(self) -> "list[Batches]":
+        """`step(0)`, `step(1)` and so on, for an algorithm that acts between steps."""
         return [self.step(step) for step in range(self.longest)]
 
     def repeat(self, times: int) -> "Batches":

@@ -1,6 +1,9 @@
 """Makes the private copy of a user's module, or says why it would not train as in PyTorch."""
 
 import copy
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +13,14 @@ from torch.nn.modules.dropout import _DropoutNd
 from fedgauge.errors import FedgaugeError, warn
 
 _STAYS_IN_EVAL = "_fedgauge_stays_in_eval"
+
+
+def copy_of(module: nn.Module, replaced: Mapping[int, Any] | None = None) -> nn.Module:
+    """A deep copy, with the objects of these ids `replaced`."""
+    # Every layer has a dozen empty tables of hooks, on which `deepcopy` would spend most time.
+    tables = (table for layer in module.modules() for table in vars(layer).values())
+    empty = {id(t): type(t)() for t in tables if type(t) in (OrderedDict, set) and not t}
+    return copy.deepcopy(module, empty | dict(replaced or {}))
 
 
 def copy_for_training(module: nn.Module) -> nn.Module:
@@ -23,7 +34,7 @@ def copy_for_training(module: nn.Module) -> nn.Module:
             computed = (v for v in vars(layer).values() if isinstance(v, Tensor) and v.grad_fn)
             detached |= {id(tensor): tensor.detach() for tensor in computed}
     try:
-        own = copy.deepcopy(module, detached)
+        own = copy_of(module, detached)
     except (RuntimeError, TypeError) as error:
         raise FedgaugeError(f"the model must allow copy.deepcopy, but: {error}") from error
     if module.training:

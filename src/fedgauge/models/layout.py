@@ -35,19 +35,22 @@ class Entry:
 
 @dataclass(frozen=True)
 class Layout:
-    """Trainable parameters come first, then the buffers that training changes.
+    """Where each of a model's tensors lies in a row, the flat vector of all its weights.
 
+    Trainable parameters come first, then the buffers that training changes.
     A tied tensor appears once. Frozen parameters and constant buffers are not in the row at all,
     so no algorithm can move them or be charged for sending them.
     """
 
     entries: tuple[Entry, ...]
+    """For each tensor, its `name`, `shape`, `layer` and `columns`."""
     layers: tuple[str, ...]
     """The modules that own parameters in the row, in the order they run."""
     device: torch.device
 
     @cached_property
     def size(self) -> int:
+        """The length of a row."""
         return sum(entry.size for entry in self.entries)
 
     @cached_property
@@ -56,10 +59,12 @@ class Layout:
 
     @property
     def parameters(self) -> slice:
+        """The columns of the trainable parameters."""
         return slice(0, self.parameter_count)
 
     @property
     def buffers(self) -> slice:
+        """The columns of the buffers, such as BatchNorm's statistics."""
         return slice(self.parameter_count, self.size)
 
     @property
@@ -79,11 +84,12 @@ class Layout:
 
     @cached_property
     def head(self) -> Tensor:
-        """The last layer that trains."""
+        """A mask of the last layer that trains."""
         return self.mask(lambda entry: entry.layer == self.layers[-1])
 
     @cached_property
     def body(self) -> Tensor:
+        """A mask of everything but the head."""
         return ~self.head
 
     def dot(self, left: Tensor, right: Tensor) -> Tensor:
@@ -91,4 +97,5 @@ class Layout:
         return torch.linalg.vecdot(left[..., self.parameters], right[..., self.parameters])  # type: ignore[no-any-return]
 
     def norm(self, rows: Tensor) -> Tensor:
+        """Each row's Euclidean length, over parameters only."""
         return torch.linalg.vector_norm(rows[..., self.parameters], dim=-1)  # type: ignore[no-any-return]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedgauge.errors import FedgaugeError
-from fedgauge.models.copying import copy_for_training, for_predicting
+from fedgauge.models.copying import copy_for_training, copy_of, for_predicting
 from fedgauge.models.layout import Entry, Layout
 from fedgauge.models.probe import probe
 from fedgauge.models.running import RunningCopy
@@ -114,7 +114,7 @@ class Network:
 
     def build(self, row: Tensor) -> nn.Module:
         """A new module of the user's class with these weights, in eval mode."""
-        module = copy.deepcopy(self.module)
+        module = copy_of(self.module)
         values = self._tensors(row[self.layout.parameters])
         values |= self._buffers(row[self.layout.buffers])
         targets = dict([*module.named_parameters(), *module.named_buffers()])

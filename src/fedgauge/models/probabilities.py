@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fedgauge.scoring.form import Form
+from fedgauge.scoring.form import Ending, Form
 
 _SQUASHING = ("Sigmoid", "Softmax", "Hardsigmoid")
 _KEEPING_VALUES = (
@@ -12,25 +12,32 @@ _KEEPING_VALUES = (
 )
 
 
-def gives_probabilities(module: nn.Module, x: Tensor, outputs: Tensor) -> bool:
-    """Given its `outputs` for `x`: whether they sum to one, or come from a sigmoid or softmax.
-
-    Their range cannot tell, since small logits may all lie between 0 and 1 too.
+def ending_of(module: nn.Module, x: Tensor, outputs: Tensor) -> Ending:
+    """Judged by its `outputs` for `x`. Small logits may all lie between 0 and 1 too, so a sigmoid
+    shows only in the steps that computed them.
     """
-    if not 0 <= float(outputs.min()) <= float(outputs.max()) <= 1:
-        return False
-    if outputs.shape[1:].numel() > 1 and (outputs.sum(-1) - 1).abs().max() < 1e-5:
-        return True
+    lowest, highest = map(float, outputs.aminmax())
+    if highest <= 0 and _sum_to_one(outputs.exp()):
+        return "log_softmax"
+    if not 0 <= lowest <= highest <= 1:
+        return None
+    if _sum_to_one(outputs):
+        return "softmax"
     with torch.enable_grad():
         step = module(x.clone()).grad_fn
     while step is not None and step.name().startswith(_KEEPING_VALUES):
         step = step.next_functions[0][0]
-    return step is not None and step.name().startswith(_SQUASHING)
+    return "sigmoid" if step is not None and step.name().startswith(_SQUASHING) else None
+
+
+def _sum_to_one(values: Tensor) -> bool:
+    axes = [axis for axis in (1, -1) if values.ndim > 1 and values.shape[axis] > 1]
+    return any((values.sum(axis) - 1).abs().max() < 1e-4 for axis in axes)
 
 
 @torch.no_grad()
 def class_probabilities(module: nn.Module, x: Tensor) -> Tensor:
     """`[rows, classes]` in float64, from a classifier in eval mode with one label a row."""
     outputs = module(x).reshape(len(x), -1)
-    form = Form(are_probabilities=gives_probabilities(module, x[:2], outputs))
+    form = Form(ending_of(module, x[:2], outputs))
     return form.logits(outputs.double()).softmax(1)

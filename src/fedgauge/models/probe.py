@@ -1,6 +1,5 @@
 """Finds out how a module behaves by running it, since its type cannot tell."""
 
-import copy
 import random
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -15,9 +14,11 @@ from torch.nn.utils.parametrize import is_parametrized
 from torch.overrides import TorchFunctionMode
 
 from fedgauge.errors import FedgaugeError
-from fedgauge.models.probabilities import gives_probabilities
+from fedgauge.models.copying import copy_of
+from fedgauge.models.probabilities import ending_of
 from fedgauge.models.running import refuse_alias
 from fedgauge.models.seeding import seeded
+from fedgauge.scoring.form import Ending
 
 _FIRST_DRAWS = np.random.RandomState(0).random(), random.Random(0).random()
 
@@ -37,7 +38,7 @@ class Traits:
     """Whether it draws from NumPy's global generator, or Python's."""
     couples_examples: bool
     """Whether an example's output depends on the rest of its batch, as with BatchNorm."""
-    gives_probabilities: bool
+    ending: Ending
 
 
 def probe(module: nn.Module, sample: Tensor, dtype: torch.dtype, original: nn.Module) -> Traits:
@@ -46,7 +47,7 @@ def probe(module: nn.Module, sample: Tensor, dtype: torch.dtype, original: nn.Mo
     failures = []
     for input_type in candidates:
         try:
-            return _observe(copy.deepcopy(module), sample.to(input_type), original)
+            return _observe(copy_of(module), sample.to(input_type), original)
         except FedgaugeError:
             raise
         except Exception as error:  # The user's forward can raise anything.
@@ -102,9 +103,9 @@ def _observe(module: nn.Module, sample: Tensor, original: nn.Module) -> Traits:
         call_order = tuple(order.names)
         outside = (np.random.random(), random.random()) != _FIRST_DRAWS  # noqa: NPY002
         is_random = outside or not torch.equal(state, _generator_state(sample.device))
-        with seeded(0, sample.device, everywhere=True) if is_random else nullcontext():
+        with seeded(0, sample.device, everywhere=outside) if is_random else nullcontext():
             among_twins = module(sample[[0] * len(sample)])
-        are_probabilities = gives_probabilities(module, sample, outputs)
+        ending = ending_of(module, sample, outputs)
     if places != [weights.data_ptr() for weights in module.parameters()]:
         raise FedgaugeError(
             "the model assigns new values to a parameter's .data as it runs; change them in "
@@ -118,7 +119,7 @@ def _observe(module: nn.Module, sample: Tensor, original: nn.Module) -> Traits:
         if name.rpartition(".")[0] in norms or not torch.equal(buffer, before.get(name, buffer))
     )
     couples = bool(norms) or not torch.allclose(outputs[0], among_twins[0], rtol=1e-4, atol=1e-6)
-    return Traits(sample, outputs, live, call_order, is_random, outside, couples, are_probabilities)
+    return Traits(sample, outputs, live, call_order, is_random, outside, couples, ending)
 
 
 def _check_outputs(outputs: object, sample: Tensor) -> None:

@@ -1,6 +1,5 @@
 """Runs a copy of a module on tensors other than its own."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedgauge.errors import FedgaugeError
+from fedgauge.models.copying import copy_of
 
 
 def refuse_alias() -> NoReturn:
@@ -39,7 +39,7 @@ class RunningCopy:
         self._absent = {name: nothing.as_subclass(_Absent) for name in names}
         replaced: dict[int, Any] = {id(tensor): tensor for tensor in module.parameters()}
         replaced |= {id(own[name]): tensor for name, tensor in self._absent.items()}
-        self.module = copy.deepcopy(module, replaced)
+        self.module = copy_of(module, replaced)
         layers = list(self.module.modules())
         for layer in layers:
             if isinstance(layer, nn.Embedding | nn.EmbeddingBag):

@@ -27,8 +27,10 @@ def _states(device: torch.device, everywhere: bool) -> States:
         set_state = partial(torch.cuda.set_rng_state, device=device)
         states.append((set_state, torch.cuda.get_rng_state(device)))
     if everywhere:
-        states.append((np.random.set_state, np.random.get_state(legacy=False)))
-        states.append((random.setstate, random.getstate()))
+        of_numpy: Any = np.random.get_state(legacy=False)
+        if "key" in (words := of_numpy["state"]):
+            words["key"] = words["key"].tolist()  # NumPy sets it from a list 20 times as fast.
+        states += [(np.random.set_state, of_numpy), (random.setstate, random.getstate())]
     return states
 
 

@@ -19,7 +19,10 @@ def linear(inputs: int | Sequence[int], outputs: int, *, seed: int = 0) -> nn.Se
 def mlp(
     inputs: int | Sequence[int], hidden: int | Sequence[int], outputs: int, *, seed: int = 0
 ) -> nn.Sequential:
-    """A ReLU network with the given hidden widths."""
+    """A ReLU network, as in `mlp(federation.input_shape, [64, 32], federation.outputs)`.
+
+    `inputs` is a width, or a shape that is flattened. `seed` fixes the starting weights.
+    """
     hidden = hidden if isinstance(hidden, Iterable) else [hidden]
     widths = [math.prod(inputs) if isinstance(inputs, Iterable) else inputs, *hidden, outputs]
     for width in widths:
@@ -32,7 +35,10 @@ def mlp(
 
 
 def cnn(inputs: Sequence[int] = (1, 28, 28), outputs: int = 10, *, seed: int = 0) -> nn.Sequential:
-    """The FedAvg CNN (McMahan et al., 2017): 1,663,370 parameters on MNIST."""
+    """The FedAvg CNN (McMahan et al., 2017): 1,663,370 parameters on MNIST.
+
+    `inputs` is (channels, height, width). `seed` fixes the starting weights.
+    """
     if len(inputs) != 3 or min(inputs[1:]) < 4:
         raise FedgaugeError(
             "the CNN needs images shaped (channels, height, width), at least 4 pixels a side, "

@@ -1,39 +1,51 @@
 """How a classifier's outputs and labels are to be read."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from fedgauge.data.arrays import NO_LABEL
 
+Ending = Literal["sigmoid", "softmax", "log_softmax", None]
+
 
 @dataclass(frozen=True)
 class Form:
     """The standard form, which is the default, has logits with the classes on the last axis."""
 
-    are_probabilities: bool = False
+    ending: Ending = None
+    """What the model applies to its logits before it returns them."""
     classes_second: bool = False
     """As in `[rows, classes, length]`, which convolutions give and PyTorch's losses take."""
     ignored: int | None = None
     """A label that marks padding, as `NO_LABEL` then does too. None if there is no padding."""
 
+    @property
+    def are_probabilities(self) -> bool:
+        return self.ending in ("sigmoid", "softmax")
+
     def standard(self, outputs: Tensor) -> Tensor:
         outputs = outputs.movedim(1, -1) if self.classes_second else outputs
-        if not self.are_probabilities:
-            return outputs
-        return _log(outputs) - _log(1 - outputs) if _is_single(outputs) else _log(outputs)
+        if self.ending == "sigmoid":
+            return _log(outputs) - _log(1 - outputs)
+        return _log(outputs) if self.ending == "softmax" else outputs
 
     def as_returned(self, standard: Tensor) -> Tensor:
         """The reverse of `standard`."""
-        if self.are_probabilities:
-            standard = standard.sigmoid() if _is_single(standard) else standard.exp()
+        if self.ending == "sigmoid":
+            standard = standard.sigmoid()
+        elif self.ending is not None:
+            standard = (
+                standard.softmax(-1) if self.ending == "softmax" else standard.log_softmax(-1)
+            )
         return standard.movedim(-1, 1) if self.classes_second else standard
 
     def logits(self, outputs: Tensor) -> Tensor:
         """One for each class, where a single output stands for class 1 alone."""
         outputs = self.standard(outputs)
-        if not _is_single(outputs):
+        if outputs.ndim > 1 and outputs.shape[-1] > 1:
             return outputs
         positive = outputs[:, None] if outputs.ndim == 1 else outputs
         return torch.cat([torch.zeros_like(positive), positive], dim=-1)
@@ -46,10 +58,6 @@ class Form:
 
 
 STANDARD = Form()
-
-
-def _is_single(outputs: Tensor) -> bool:
-    return outputs.ndim == 1 or outputs.shape[-1] == 1
 
 
 def _log(chances: Tensor) -> Tensor:

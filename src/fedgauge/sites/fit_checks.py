@@ -61,9 +61,7 @@ def form_of(federation: Federation, network: Network, settings: Settings) -> For
         )
     wants_second = isinstance(settings.loss, nn.CrossEntropyLoss | nn.NLLLoss)
     is_second = fits_second and (wants_second or not fits_last)
-    return Form(
-        network.traits.gives_probabilities and (fits_last or fits_second), is_second, ignored
-    )
+    return Form(network.traits.ending if fits_last or fits_second else None, is_second, ignored)
 
 
 def _ignored_label(federation: Federation, settings: Settings) -> int | None:

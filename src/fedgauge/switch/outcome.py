@@ -7,7 +7,10 @@ from fedgauge.switch.rule import Choice, Moment, Rule, Watch
 
 @dataclass(frozen=True)
 class Switch:
-    """`run.switch`. All fields are plain values, so `dataclasses.asdict` gives JSON."""
+    """What a switch rule decided and what that cost, as `run.switch`.
+
+    All fields are plain values, so `dataclasses.asdict` gives JSON.
+    """
 
     rule: str
     round: int
@@ -16,6 +19,7 @@ class Switch:
     """Later than `round` if the rule went back to a better checkpoint."""
     reason: str
     probes: int
+    """How often the rule scored models on validation rows."""
     probe_cost: float
     """In gradient evaluations, forward passes included."""
     probe_share: float

@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """Made by `fedgauge.train`. Scores and models are those at `switch_round`."""
+    """The scores, models and costs of one call of `fedgauge.train`.
+
+    Scores and models are those at `switch_round`. `status` is "ok" or "diverged"; a run that
+    diverged, in `diverged_round`, has neither. `engine` and `metric` name those that were used.
+    """
 
     def __init__(
         self,
@@ -101,7 +105,7 @@ class Run:
 
     @torch.inference_mode(False)
     def global_model(self) -> nn.Module:
-        """A new module of the model's own class, in eval mode."""
+        """The server's model, as a new module of the model's own class, in eval mode."""
         self._refuse_if_diverged()
         if not self.algorithm.has_global_model:
             raise FedgaugeError(

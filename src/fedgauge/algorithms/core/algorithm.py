@@ -17,7 +17,8 @@ Grid = Mapping[str, tuple[float, ...]]
 
 
 class Algorithm(ABC):
-    """Algebra on parameter rows. Subclass it as a frozen dataclass whose fields are the settings.
+    """Algebra on rows, a row being one model's weights as a flat vector. Subclass it as a frozen
+    dataclass whose fields are the settings.
 
     Only `client_step` is required. The defaults average `delta` into the global model and
     fine-tune that for every client, unseen ones included.
@@ -26,10 +27,13 @@ class Algorithm(ABC):
     grid: ClassVar[Grid] = {}
     """Values for a study to try, of this algorithm's fields or of the run's settings."""
     weighting: ClassVar[Literal["rows", "equal"]] = "rows"
+    """Whether the mean weights clients by their number of training examples, or equally."""
     has_global_model: ClassVar[bool] = True
+    """Whether `server.model` is a whole model, which can be scored."""
     needs_every_row: ClassVar[bool] = False
     """If true, the server step gets the cohort's updates stacked instead of their mean."""
     allows_adam: ClassVar[bool] = True
+    """If false, `optimizer="adam"` is refused."""
     allows_server_optimizer: ClassVar[bool] = True
     """Whether the server step is a step on `model` that momentum or Adam could replace."""
 
@@ -70,9 +74,21 @@ class Algorithm(ABC):
         return {}
 
     @abstractmethod
-    def client_step(self, server: Shared, clients: Clients) -> Update: ...
+    def client_step(self, server: Shared, clients: Clients) -> Update:
+        """One round's local work for a chunk of the sampled clients, all at once.
+
+        `server` is the state that the round starts from, which must not be changed in place.
+        `clients` has the operations, and the state that clients keep. The step may be called
+        several times a round, each time for other clients, so it must not depend on who shares a
+        chunk unless `in_lockstep` is true.
+
+        It returns named tensors with a row for each client. FedAvg is:
+
+            return Update(delta=clients.descend(server.model) - server.model)
+        """
 
     def server_step(self, server: Shared, mean: Update, /) -> Shared:
+        """The server's next state, from the weighted mean of what the clients sent."""
         return server.replace(model=server.model + mean.delta)
 
     def personalize(self, server: Shared, clients: Clients) -> Tensor | Personal:

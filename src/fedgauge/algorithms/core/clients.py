@@ -19,7 +19,11 @@ from fedgauge.errors import FedgaugeError
 
 
 class Clients:
-    """Every operation takes one row for all clients or a row for each, and returns a row each."""
+    """A chunk of clients, and the local computation that they can do, all at once.
+
+    `rows` are weights, one flat vector a model. Every operation takes one row for all clients or
+    a row for each. Data is passed as `Batches`; `sizes` counts each client's training examples.
+    """
 
     def __init__(
         self,
@@ -41,7 +45,7 @@ class Clients:
         self.optimizer = setup.work.optimizer
         self.state = State(store, indices)
         self.gradient_evaluations = 0
-        self._starts, self.sizes = self._training_rows()
+        self._starts, self.sizes = self._training_ranges()
         self.steps = setup.work.steps_for(self.sizes)
         """Each client's local steps this round."""
         if effort is not None:
@@ -52,7 +56,7 @@ class Clients:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def _training_rows(self) -> tuple[Indices, Indices]:
+    def _training_ranges(self) -> tuple[Indices, Indices]:
         train, drift = self.setup.population.train, self.setup.federation.drift
         starts, sizes = train.starts[self.indices], train.sizes[self.indices]
         if drift is None or self.round is None:
@@ -100,7 +104,7 @@ class Clients:
     ) -> Batches:
         """Shuffled batches, by default this round's. Another `draw` gives independent ones.
 
-        With `within`, they come from those examples instead of the client's training rows.
+        With `within`, they come from those examples instead of the client's training examples.
         """
         counts = self.steps if steps is None else steps
         how = self.keys(draw), counts, batch_size or self.setup.work.batch_size
@@ -111,12 +115,12 @@ class Clients:
         return draw_batches(within.examples, index, within.client_sizes, *how)
 
     def epochs(self, count: int) -> Indices:
-        """The steps that each client needs for `count` passes over its rows."""
+        """The steps that each client needs for `count` passes over its examples."""
         return count * steps_per_epoch(self.sizes, self.setup.work.batch_size)
 
     @cached_property
     def training_rows(self) -> Batches:
-        """All of each client's training rows as one batch."""
+        """All of each client's training examples as one batch."""
         index = expand_ranges(self._starts, self.sizes)
         return Batches.whole(
             self.setup.population.train.examples, index, self.sizes, self.keys("all")
@@ -124,10 +128,11 @@ class Clients:
 
     @cached_property
     def validation_rows(self) -> Batches:
+        """All of each client's validation examples as one batch."""
         return self.setup.population.parts["validation"].whole(self.indices)
 
     def pooled_rows(self) -> Batches:
-        """The rows of all training clients, as one batch for each of these clients."""
+        """The examples of all training clients, as one batch for each of these clients."""
         train = self.setup.population.train
         index = train.index(np.arange(self.setup.clients))
         steps = np.ones(len(self), dtype=np.int64)
@@ -189,7 +194,7 @@ class Clients:
         return self.setup.engine.predict(self.expand(rows), batches, features=True)
 
     def loss(self, rows: Tensor, batches: Batches | None = None) -> Tensor:
-        """Each client's mean loss, by default on all its training rows."""
+        """Each client's mean loss, by default on all its training examples."""
         return self.setup.engine.loss(self.expand(rows), batches or self.training_rows)
 
     def stepper(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from fedgauge.algorithms.core.checks import check_flag
 from fedgauge.data.split import Array
 from fedgauge.errors import FedgaugeError, check_choice, check_count, check_number
 
@@ -35,8 +36,7 @@ class FineTune:
             check_number("fine-tuning lr", self.lr, at_least=0)
         check_choice("part to fine-tune", self.part, ("all", "head"))
         check_number("fine-tuning pull", self.pull, at_least=0)
-        if not isinstance(self.per_client, bool):
-            raise FedgaugeError(f"per_client must be True or False, not {self.per_client!r}")
+        check_flag("per_client", self.per_client)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,18 +32,21 @@ class Shared(_Named):
         super().__init__(model=model, **others)
 
     def replace(self, **changes: Any) -> Self:
+        """A new state with these tensors changed or added."""
         return type(self)(**(self.tensors | changes))
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """The clients that reported in a round."""
+    """The clients that reported in a round. A server step finds it as `mean.cohort`."""
 
     setup: Setup
     round: int
     """Counted from 0."""
     lr: float
+    """The round's local rate, after the schedule."""
     indices: Tensor
+    """Their positions in `federation.clients`, in the order of the update's rows."""
     weights: Tensor
     """Each one's averaging weight; they sum to 1."""
     share: float
@@ -53,8 +56,9 @@ class Cohort:
 class Update(_Named):
     """What clients send, with one row a client. The server gets the mean, and the `cohort`.
 
-    `delta` is the change to the global model. The loop applies its buffer columns directly,
-    whatever the server step does with them.
+    `delta` is the change to the global model. If the server step moves that model, its BatchNorm
+    statistics move by the plain mean. With `needs_every_row` they move as the server step says,
+    but no further than some client's did.
     """
 
     cohort: Cohort
@@ -62,8 +66,9 @@ class Update(_Named):
 
 @dataclass(frozen=True)
 class Personal:
-    """Personal models that are more than weights."""
+    """What `personalize` returns where personal models are more than weights, as in kNN-Per."""
 
     rows: Tensor
+    """Each client's weights."""
     readouts: list[nn.Module] | None = None
     """For each client, a module from (outputs, the last layer's inputs) to the final outputs."""

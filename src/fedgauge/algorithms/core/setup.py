@@ -42,12 +42,24 @@ class LocalWork:
 
 @dataclass(frozen=True)
 class Setup:
+    """What stays fixed over one run. `Algorithm.start` gets it, and `clients.setup` is it too.
+
+    Most algorithms need only `model`, the starting weights, and `layout`:
+
+        def start(self, setup):
+            return Shared(model=setup.model, velocity=torch.zeros_like(setup.model))
+    """
+
     federation: Federation
     population: Population
+    """The federation's data as tensors."""
     engine: Engine
     work: LocalWork
+    """A round's `lr`, `epochs` or `steps`, `batch_size` and `optimizer`."""
     rounds: int
+    """The budget; a switch rule may stop sooner."""
     participation: float
+    """The share of the clients that a round samples."""
     seed: int
 
     @property
@@ -62,7 +74,7 @@ class Setup:
 
     @property
     def model(self) -> Tensor:
-        """The starting row."""
+        """The starting weights, as one flat row."""
         return self.engine.network.start
 
     @property
@@ -72,10 +84,10 @@ class Setup:
 
     @cached_property
     def sizes(self) -> Indices:
-        """Training rows of each of those clients."""
+        """How many training examples each of those clients has."""
         return self.population.train.sizes[: self.clients]
 
     @cached_property
     def mean_steps(self) -> float:
-        """A round's local steps, on average over the clients that have rows."""
+        """A round's local steps, on average over the clients that have examples."""
         return float(self.work.steps_for(self.sizes[self.sizes > 0]).mean())
