@@ -61,6 +61,7 @@ def contents(folder):
         ("algorithms/separate", GONE, "separate"),
         ("switch_curve/marks", GONE, "marks"),
         ("diagnosis/label_skew", GONE, "label_skew"),
+        ("diagnosis/notes", "none", "diagnosis.notes"),
         ("sweep", GONE, "sweep is missing"),
         ("points", GONE, "points is missing"),
         ("points/0/tied", "fedavg", "points.tied"),

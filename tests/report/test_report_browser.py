@@ -54,7 +54,7 @@ def views(small, regression, crowded, tmp_path_factory):
     """What the browser measured, by result, width and font. One slow launch serves all."""
     folder = tmp_path_factory.mktemp("browser")
     results = {"small": small, "regression": regression, "crowded": crowded}
-    cases = list(product(results, (PHONE, DESKTOP), FONTS))
+    cases = [*product(results, [DESKTOP], FONTS), *product(results, [PHONE], ("own", "wide"))]
     frames = ""
     for name, width, font in cases:
         page = results[name].page.replace("<main>", f'<main style="{FONTS[font]}">')

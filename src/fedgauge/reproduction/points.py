@@ -11,6 +11,7 @@ from fedgauge.data.split import Array
 from fedgauge.reproduction.estimates import NOTHING
 from fedgauge.results.result import Result
 from fedgauge.studyfile.sweep import dotted
+from fedgauge.verdict.sentences import Summary
 from fedgauge.verdict.sweep import as_column
 
 
@@ -20,19 +21,10 @@ class Point:
 
     settings: Mapping[str, Any] = field(default_factory=dict)
     """By dotted key."""
-    summary: Mapping[str, Any] = field(default_factory=dict)
-    clients: pd.DataFrame | None = None
-    rounds: pd.DataFrame | None = None
-
-    def rows(self, algorithm: str, group: str = "training") -> pd.DataFrame | None:
-        """Those of the `clients` table, with each distance also as a share of the global norm."""
-        status = self.summary.get("algorithms", {}).get(algorithm, {}).get("status")
-        if self.clients is None or self.rounds is None or status != "ok":
-            return None
-        own = self.clients[(self.clients.algorithm == algorithm) & (self.clients.group == group)]
-        keys = ["algorithm", "seed", "round"]
-        rows = own.merge(self.rounds[[*keys, "global_norm"]], on=keys)
-        return rows.assign(relative_distance=rows.distance / rows.global_norm) if len(own) else None
+    summary: Summary = field(default_factory=dict)
+    rows: Mapping[tuple[str, str], pd.DataFrame] = field(default_factory=dict)
+    """Those of the `clients` table, by algorithm and group. A diverged algorithm has none."""
+    rounds: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def values(
         self,
@@ -44,7 +36,7 @@ class Point:
         named: str = "",
     ) -> Array:
         """`[seeds, clients]` in that round, by default the one that the study scores."""
-        if (rows := self.rows(algorithm, group)) is None:
+        if (rows := self.rows.get((algorithm, group))) is None:
             return NOTHING
         chosen = self._scored_rounds(algorithm, column) if round is None else None
         is_wanted = rows["round"] == (round if chosen is None else rows.seed.map(chosen))
@@ -53,7 +45,6 @@ class Point:
         return table.to_numpy(dtype=float) if table.size else NOTHING
 
     def _scored_rounds(self, algorithm: str, column: str) -> pd.Series:
-        assert self.rounds is not None
         own = self.rounds[self.rounds.algorithm == algorithm].set_index("round")
         if self.summary["method"]["round"] == "last":
             return own.index.to_series().groupby(own.seed.to_numpy()).max()
@@ -76,7 +67,7 @@ class Point:
         self, algorithm: str, column: str, *, group: str = "training", named: str = ""
     ) -> tuple[Array, Array]:
         """The evaluated rounds, and `[seeds, rounds]` of the mean over clients, times 100."""
-        if (rows := self.rows(algorithm, group)) is None:
+        if (rows := self.rows.get((algorithm, group))) is None:
             return np.zeros(0, dtype=int), np.zeros((1, 0))
         rows = rows[rows.client.str.startswith(named)]
         table = rows.groupby(["seed", "round"])[column].mean().unstack()
@@ -101,22 +92,13 @@ class Points:
             key: as_column([summary["values"][key] for summary in summaries])
             for key in result.summary.get("sweep", {})
         }
-
-        def own(name: str, place: int) -> pd.DataFrame:
-            table = result.tables[name]
+        self._points = []
+        for place, summary in enumerate(summaries):
+            clients, rounds = result.tables["clients"], result.tables["rounds"]
             for key, column in swept.items():
-                table = table[table[key] == column[place]]
-            return table
-
-        self._points = [
-            Point(
-                shared | dotted(summary.get("values", {})),
-                summary,
-                own("clients", place),
-                own("rounds", place),
-            )
-            for place, summary in enumerate(summaries)
-        ]
+                clients, rounds = (t[t[key] == column[place]] for t in (clients, rounds))
+            settings = shared | dotted(summary.get("values", {}))
+            self._points.append(Point(settings, summary, _rows(summary, clients, rounds), rounds))
 
     def __iter__(self) -> Iterator[Point]:
         return iter(self._points)
@@ -142,6 +124,17 @@ class Points:
         """The values of a setting, in the study's order."""
         values = dict.fromkeys(_setting(point, name) for point in self._points)
         return [value for value in values if value is not None]
+
+
+def _rows(summary: Summary, clients: pd.DataFrame, rounds: pd.DataFrame) -> dict[Any, pd.DataFrame]:
+    """Adds each distance as a share of the global model's norm."""
+    ran = [name for name, entry in summary["algorithms"].items() if entry["status"] == "ok"]
+    if not ran:
+        return {}
+    keys = ["algorithm", "seed", "round"]
+    rows = clients[clients.algorithm.isin(ran)].merge(rounds[[*keys, "global_norm"]], on=keys)
+    rows["relative_distance"] = rows.distance / rows.global_norm
+    return dict(tuple(rows.groupby(["algorithm", "group"])))
 
 
 def _setting(point: Point, name: str) -> Any:

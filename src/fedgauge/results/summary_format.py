@@ -1,4 +1,4 @@
-"""The keys that a stored `summary.json` must have, and their types. Others are let through."""
+"""The keys of a stored `summary.json` that reports read, and their types. Others are let be."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,6 +28,7 @@ class _Score(_Gain):
 class _Scores(_Score):
     helped: Number
     harmed: Number
+    undetermined: Number
     row_weighted_score: Number
     worst_tenth: Number
     unseen: _Score
@@ -39,6 +40,7 @@ class _Entry(_Scores):
     global_score: Number
     validation: Number
     metrics: dict[str, Number]
+    versus_federation: _Gain
     settings: dict[str, Any]
     at_edge: list[str]
     engine: str | None
@@ -59,7 +61,7 @@ class _Choice(_Part):
 
 
 class _FederatedChoice(_Choice, _Scores):
-    pass
+    harmed_clients: list[str]
 
 
 class _Personalization(_Gain):
@@ -83,6 +85,56 @@ class _Method(_Part):
     design: str
     seeds: list[int]
     folds: int = 1
+    refit: bool = False
+    match: str = "rounds"
+    round: str = "best"
+
+
+class _Measure(_Part):
+    status: str
+    effect: Number
+    p_value: Number
+    sentence: str
+
+
+class _Diagnosis(_Part):
+    summary: str
+    label_skew: _Measure
+    input_shift: _Measure
+    base_rates: _Measure
+    disagreement: _Measure
+    notes: list[str]
+
+
+class _Mark(_Part):
+    rule: str
+    is_live: bool
+    round: int
+    rounds_run: int
+    bytes_sent: int
+    reason: str
+    threshold: Number
+    threshold_round: int | None
+
+
+class _ClientGain(_Part):
+    client: str
+    gain: float
+    margin: Number
+    status: str
+
+
+class _SwitchCurve(_Part):
+    algorithm: str
+    metric: str
+    higher_is_better: bool
+    budget: int
+    rounds: list[int]
+    bytes_sent: list[int]
+    scores: dict[str, list[Number]]
+    marks: list[_Mark]
+    switch_round: int
+    gains: list[_ClientGain]
 
 
 class _Summary(_Part):
@@ -110,8 +162,8 @@ class _Comparison(_Summary):
     references: dict[str, _Entry]
     data: _Data
     method: _Method
-    switch_curve: dict[str, Any] | None
-    diagnosis: dict[str, Any] | None = None
+    switch_curve: _SwitchCurve | None
+    diagnosis: _Diagnosis | None = None
 
 
 class _Point(_Comparison):
