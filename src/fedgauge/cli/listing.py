@@ -1,5 +1,6 @@
 """`fedgauge list`: the names that study files and options accept."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -37,7 +38,7 @@ def _models() -> Listing:
     from fedgauge import models
 
     lines = [
-        (name, (getattr(models, name).__doc__ or "").split(". ")[0].rstrip("."))
+        (name, re.split(r"\.(?:\s|$)", getattr(models, name).__doc__ or "")[0])
         for name in models.__all__
     ]
     return ("Kind", "Model"), lines, 'For a model of your own, use factory = "file.py:function".'
