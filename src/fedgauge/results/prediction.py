@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 from torch import nn
 
+from fedgauge._words import counted, listed
 from fedgauge.data.federation import TargetScale
 from fedgauge.data.tables.encoding.new_rows import transform
 from fedgauge.data.tables.encoding.preprocessing import Preprocessing
-from fedgauge.data.tables.findings import counted, listed
 from fedgauge.data.tables.options import Dialect
 from fedgauge.errors import FedgaugeError
 from fedgauge.models.probabilities import class_probabilities

@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
+from fedgauge._words import listed
 from fedgauge.data import Federation
 from fedgauge.data.split import Array, Indices, Split, expand_ranges, starts_of
 from fedgauge.data.splitting.parts import TEST, TRAIN, UNUSED, VALIDATION, Splittable, units_of
 from fedgauge.data.tables.assignment import assign
 from fedgauge.data.tables.client_table import Assignment, Prepared, Table
-from fedgauge.data.tables.findings import listed
 from fedgauge.data.tables.typing.columns import Labelled
 from fedgauge.data.transforms.rebuild import groups_of, map_splits, merge_into_training
 from fedgauge.errors import FedgaugeError

@@ -6,11 +6,11 @@ from numbers import Integral, Real
 import numpy as np
 
 from fedgauge import _random
+from fedgauge._words import counted, listed
 from fedgauge.data.split import Array
 from fedgauge.data.splitting.holdout import check_shares
 from fedgauge.data.splitting.parts import TEST, TRAIN, VALIDATION
 from fedgauge.data.tables.client_table import Assignment, Table
-from fedgauge.data.tables.findings import counted, listed
 from fedgauge.data.tables.options import as_names
 from fedgauge.data.tables.reading.text import name_key
 from fedgauge.errors import FedgaugeError, check_count, check_number, unknown

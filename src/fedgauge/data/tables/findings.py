@@ -1,7 +1,6 @@
 """What reading a table has to tell its user, collected on the way."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fedgauge.data.federation import Origin
@@ -22,16 +21,3 @@ class Findings:
         # The files of a folder tend to say the same thing.
         notes, warnings = (tuple(dict.fromkeys(said)) for said in (self.notes, self.warnings))
         return Origin(name, dict(self.dropped), notes, warnings, dict(self.checksums))
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(quoted, names[:most])) + more
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedgauge._words import counted, listed
 from fedgauge.data.split import Array
 from fedgauge.data.splitting.parts import TEST, TRAIN, VALIDATION
 from fedgauge.data.tables import limits
 from fedgauge.data.tables.client_table import Table
-from fedgauge.data.tables.findings import Findings, counted, listed
+from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.options import Dialect, Roles
 from fedgauge.data.tables.reading.header import Expected
 from fedgauge.data.tables.reading.sheet import Sheet

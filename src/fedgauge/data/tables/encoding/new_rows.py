@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fedgauge._words import listed
 from fedgauge.data.federation import Origin
 from fedgauge.data.split import Array, Indices
 from fedgauge.data.tables.encoding.preprocessing import OneHot, Preprocessing, Scaler
-from fedgauge.data.tables.findings import Findings, listed
+from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.options import Dialect
 from fedgauge.data.tables.reading.header import Expected
 from fedgauge.data.tables.reading.sources import Source, read_sheet, source_name

@@ -13,8 +13,9 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from fedgauge._text import find_encoding
+from fedgauge._words import quoted
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings, quoted
+from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.reading.header import Expected, RawRows
 from fedgauge.errors import FedgaugeError
 

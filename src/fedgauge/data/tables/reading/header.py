@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedgauge._words import counted
 from fedgauge.data.split import Indices, starts_of
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings, counted
+from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.reading import text
 from fedgauge.data.tables.reading.sheet import File, Sheet
 from fedgauge.errors import FedgaugeError

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from fedgauge._words import listed, quoted
 from fedgauge.data.split import Array, Indices
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings, listed, quoted
+from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.reading.text import TEXT, Cells, as_text, name_key
 from fedgauge.errors import FedgaugeError, unknown
 

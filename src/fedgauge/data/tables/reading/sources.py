@@ -16,8 +16,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fedgauge._words import listed
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings, listed
+from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.options import Dialect
 from fedgauge.data.tables.reading.delimited import read_delimited
 from fedgauge.data.tables.reading.header import Expected, find_table

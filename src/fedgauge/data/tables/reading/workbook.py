@@ -11,8 +11,9 @@ from datetime import datetime, time, timedelta
 from itertools import islice
 from typing import Any
 
+from fedgauge._words import listed
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings, listed
+from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.reading.header import Expected, RawRows
 from fedgauge.data.tables.reading.text import name_key, number_text
 from fedgauge.errors import FedgaugeError, unknown

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedgauge._words import counted, listed
 from fedgauge.data.split import Array
-from fedgauge.data.tables.findings import Findings, counted, listed
+from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.options import Dialect
 from fedgauge.data.tables.reading import text
 from fedgauge.data.tables.reading.sheet import Sheet

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fedgauge._words import listed
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings, listed
+from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.options import Roles
 from fedgauge.data.tables.reading import text
 from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
