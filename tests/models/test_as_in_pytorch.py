@@ -44,6 +44,15 @@ class WithSpare(nn.Linear):
         self.spare = nn.Linear(2, 2)
 
 
+class WithTemperature(nn.Linear):
+    def __init__(self):
+        super().__init__(48, 2)
+        self.scale = nn.Parameter(torch.tensor(np.log(2)))
+
+    def forward(self, x):
+        return self.scale * super().forward(x)
+
+
 class Constrained(nn.Linear):
     def forward(self, x):
         self.weight.data.clamp_(-0.1, 0.1)
@@ -125,7 +134,10 @@ TRAINED = {
         Apply(lambda x: x.div_(2)), around(nn.ReLU(inplace=True))
     ),
     "branch on values": lambda: around(Apply(lambda x: x if x.sum() > 0 else -x)),
+    "torch.compile": lambda: around(torch.compile(nn.Linear(48, 48), backend="eager")),
+    "scripted activation": lambda: around(torch.jit.trace(nn.Tanh(), X)),
     "unused parameters": WithSpare,
+    "a float64 scale": WithTemperature,
 }
 
 
@@ -155,8 +167,7 @@ REFUSED = {
     "bfloat16": lambda: around().bfloat16(),
     "complex64": lambda: around(nn.Linear(48, 48, dtype=torch.complex64)),
     "float32 and torch.float64": lambda: around(nn.Linear(48, 48).double()),
-    "TorchScript": lambda: around(torch.jit.trace(nn.Tanh(), X)),
-    "torch.compile": lambda: torch.compile(around(), backend="eager"),
+    "TorchScript": lambda: torch.jit.trace(around(), X),
     "gradient hook": lambda: after(lambda layer: layer.weight.register_hook(torch.zeros_like)),
     "use_reentrant": lambda: around(Reentrant(nn.Linear(48, 48))),
     r"\.data": lambda: Rebinding(48, 2),

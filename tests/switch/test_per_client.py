@@ -83,5 +83,5 @@ def test_clients_decline_fine_tuning_that_diverges():
 def test_refusals():
     with pytest.raises(fg.FedgaugeError, match="reads validation rows"):
         train(lines([1, 2], validation_rows=0), personalization=PER_CLIENT)
-    with pytest.raises(fg.FedgaugeError, match="True or False, not 'yes'"):
+    with pytest.raises(fg.FedgaugeError, match="true or false, not 'yes'"):
         fg.FineTune(per_client="yes")

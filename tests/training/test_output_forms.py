@@ -146,6 +146,16 @@ def test_balanced_weights_do_not_count_padding():
     assert_same_weights(run.global_model(), descend_(tagger(), TOKENS, y, loss))
 
 
+def test_padding_survives_a_shift_an_inspection_and_a_comparison():
+    y = (TOKENS % 4).masked_fill(IS_PADDING, -100)
+    federation = fg.Federation.from_arrays({at: (TOKENS[at::2], y[at::2]) for at in (0, 1)})
+    shuffled = fg.data.shuffle_labels(federation, model_similarity=0)
+    assert np.array_equal(shuffled.train.y < 0, federation.train.y < 0)
+    assert fg.data.inspect(federation).rows_measured == 40
+    result = fg.compare(federation, model=tagger(), algorithms=["fedavg"], rounds=2, threads=1)
+    assert 0 <= result.summary["algorithms"]["fedavg"]["score"] <= 1
+
+
 def test_whole_rows_can_be_ignored_by_a_class_name():
     run = federated(linear(3), X, np.array(["a", "b", "c"])[THIRDS], ignore_label="b")
     plain = descend_(linear(3), X, THIRDS, nn.CrossEntropyLoss(ignore_index=1))

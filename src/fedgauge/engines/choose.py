@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import torch
+from torch import nn
 
 from fedgauge.engines.batches import Batches, Examples
 from fedgauge.engines.cpu.fused.engine import FusedEngine
@@ -60,7 +61,9 @@ def _gains_from_stacking(network: Network) -> bool:
 def _try(engine: Engine, sample: Examples, warning: str) -> Exception | None:
     """`vmap` refuses some operations, and warns where it falls back to a slow loop."""
     layers = engine.network.module.modules()
-    if any(any(m._get_backward_hooks()) or m._get_backward_pre_hooks() for m in layers):  # type: ignore[no-untyped-call]
+    if any(layer._backward_hooks or layer._backward_pre_hooks for layer in layers) or (
+        nn.modules.module._global_backward_hooks or nn.modules.module._global_backward_pre_hooks
+    ):
         return NotImplementedError("the model has backward hooks, which vmap skips")
     size = len(sample.x)
     index, sizes = np.tile(np.arange(size), 2), np.array([size, size])

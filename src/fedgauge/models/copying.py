@@ -56,11 +56,9 @@ def for_predicting(module: nn.Module) -> nn.Module:
 
 
 def _check(layer: nn.Module) -> None:
-    if isinstance(layer, torch.jit.ScriptModule):
-        raise FedgaugeError("TorchScript is not supported; pass the module that it was made from")
-    if "_orig_mod" in layer._modules:
-        raise FedgaugeError("torch.compile is not supported; pass the module that it was given")
     for weights in layer.parameters(recurse=False):
+        if isinstance(layer, torch.jit.ScriptModule):
+            raise FedgaugeError("TorchScript weights cannot train; pass the module they came from")
         if nn.parameter.is_lazy(weights):
             raise FedgaugeError("the model has lazy layers without weights; call it once first")
         if weights._backward_hooks or weights._post_accumulate_grad_hooks:

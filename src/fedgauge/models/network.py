@@ -25,11 +25,7 @@ class Network:
         trainable = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
         if not trainable:
             raise FedgaugeError("the model has no trainable parameters")
-        types = {weights.dtype for weights in trainable.values()}
-        if types not in ({torch.float32}, {torch.float64}):
-            found = " and ".join(sorted(map(str, types)))
-            raise FedgaugeError(f"the model's weights are {found}; use all float32 or all float64")
-        (self.dtype,) = types
+        self.dtype = _common_type(list(trainable.values()))
         self.traits = probe(self.module, sample.to(device), self.dtype, original=module)
         changing = {n: b for n, b in self.module.named_buffers() if n in self.traits.live_buffers}
         self.layout = self._lay_out(trainable, changing)
@@ -122,6 +118,17 @@ class Network:
             for name, value in values.items():
                 targets[name].copy_(value)
         return for_predicting(module)
+
+
+def _common_type(weights: list[Tensor]) -> torch.dtype:
+    """A row has one type. A scale or offset made from a NumPy number may differ without harm."""
+    types, main = {w.dtype for w in weights}, max(weights, key=Tensor.dim).dtype
+    if types - {torch.float32, torch.float64} or any(
+        w.ndim > 1 and w.dtype != main for w in weights
+    ):
+        found = " and ".join(sorted(map(str, types)))
+        raise FedgaugeError(f"the model's weights are {found}; use all float32 or all float64")
+    return main
 
 
 @contextmanager

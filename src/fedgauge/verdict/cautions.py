@@ -80,7 +80,7 @@ def _imbalance(assessment: Assessment) -> Iterator[str]:
     if comparison.scorer is not METRICS["classification"]["accuracy"] or not repeats:
         return
     labels = comparison.federation.train.y.reshape(-1)
-    commonest = np.bincount(labels).max() / len(labels)
+    commonest = np.bincount(labels[labels >= 0]).max() / (labels >= 0).sum()
     accuracy = assessment.score(repeats)
     balanced = assessment.score(repeats, scorer=METRICS["classification"]["balanced_accuracy"])
     if (

@@ -58,6 +58,8 @@ def draw_sample(federation: Federation, seed: int) -> Sample:
             "Rows of one group or moment are not independent, so one of each was measured."
         )
     if federation.task == "classification":
+        y = np.take_along_axis(y, np.argsort(y >= 0, axis=1, kind="stable"), 1)  # Padding first.
+        rows, client = rows[y[rows, -1] >= 0], client[y[rows, -1] >= 0]
         counts = np.bincount(y[rows, -1])
         if np.count_nonzero(counts) > MAX_CLASSES:
             common = np.isin(y[rows, -1], np.argsort(-counts, kind="stable")[:MAX_CLASSES])

@@ -31,7 +31,9 @@ def shuffle_labels(federation: Federation, *, model_similarity: float, seed: int
         name: _partial_permutation(classes, count, _random.generator(seed, "shuffle labels", name))
         for name in all_clients(federation)
     }
-    shuffled = map_clients(federation, lambda name, _, x, y: (x, relabel[name][y]))
+    shuffled = map_clients(
+        federation, lambda name, _, x, y: (x, np.where(y < 0, y, relabel[name][y.clip(0)]))
+    )
     if count < 2 and model_similarity < 1:
         warning = (
             f"model_similarity {model_similarity:g} leaves fewer than 2 of {classes} classes to "

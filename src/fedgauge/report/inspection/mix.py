@@ -37,10 +37,11 @@ def labels_figure(federation: Federation) -> Figure:
 
 
 def _class_shares(federation: Federation, drawn: Array, targets: list[Array]) -> Figure:
+    targets = [y[y >= 0] for y in targets]  # Without padding.
     classes, counts = np.unique(np.concatenate(targets), return_counts=True)
     classes = np.sort(classes[np.argsort(-counts, kind="stable")[:_CLASSES_DRAWN]])
     shares = np.array(
-        [np.bincount(y, minlength=classes[-1] + 1)[classes] / len(y) for y in targets]
+        [np.bincount(y, minlength=classes[-1] + 1)[classes] / max(len(y), 1) for y in targets]
     )
     order = np.lexsort((-shares.max(axis=1), shares.argmax(axis=1)))
     figure, axes = _client_axes(federation, drawn[order], "Label mix", "by commonest label")
