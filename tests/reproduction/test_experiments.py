@@ -10,6 +10,7 @@ from study_cases import command
 
 import fedgauge as fg
 from fedgauge.algorithms.registry import BUILT_IN
+from fedgauge.report import figures
 from fedgauge.reproduction.catalog import EXPERIMENTS, study_file
 from fedgauge.reproduction.findings import Findings
 from fedgauge.reproduction.synthetic import authors_draw
@@ -69,9 +70,11 @@ def images(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _only_the_findings_are_drawn(monkeypatch):
-    """A study's own report takes longer to draw than these tiny studies to run."""
+    """A study's own report, and three formats of a figure, take longer than these tiny studies."""
     for kind in (fg.Result, SweepResult):
         monkeypatch.setattr(kind, "_report_files", lambda _: {})
+    encoded = figures._encoded
+    monkeypatch.setattr(figures, "_encoded", lambda f, to: encoded(f, to) if to == "pdf" else b"")
 
 
 def reproduce(capsys, name, out, *more, changes=None):
