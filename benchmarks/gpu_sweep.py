@@ -20,6 +20,10 @@ from fedgauge.engines.threads import torch_threads
 from fedgauge.execution.runner import Runner
 from fedgauge.execution.stackable import LIMIT_VARIABLE
 from fedgauge.execution.trial import Trial
+from fedgauge.learners import NetworkLearner
+from fedgauge.scoring.metrics import METRICS
+from fedgauge.settings import Settings
+from fedgauge.sites.simulated import SimulatedSites
 
 WORKLOAD = WORKLOADS["small-mlp"]
 RATES = (0.05, 0.1, 0.02, 0.01)
@@ -60,14 +64,21 @@ class Contest:
         settings = WORKLOAD.settings() | {"rounds": rounds, "metric": "log_loss"}
         settings |= {"engine": "batched", "device": str(self.device)}
         settings["personalization"] = fg.FineTune(steps=0)  # The plain loop does not personalize.
-        common = "fedavg", self.federation
+        sites, accuracy = SimulatedSites(self.federation), METRICS["classification"]["accuracy"]
         trials = [
-            Trial(*common, model, fg.algorithms.FedAvg(), settings | {"lr": lr}, seed)
+            Trial(
+                "fedavg",
+                sites,
+                NetworkLearner(
+                    model, fg.algorithms.FedAvg(), Settings(**settings | {"lr": lr, "seed": seed})
+                ),
+                accuracy,
+            )
             for seed, model in enumerate(WORKLOAD.model(seed=seed) for seed in range(seeds))
             for lr in rates
         ]
         with closing(Runner(threads=1)) as runner:
-            finals = [r.checkpoints.get("global") for r in runner.carry_out(one_stage(trials))]
+            finals = [r.models.get("global") for r in runner.carry_out(one_stage(trials))]
         if not all(
             each and each.gradient_evaluations == rounds * WORKLOAD.steps for each in finals
         ):

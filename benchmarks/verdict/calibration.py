@@ -22,13 +22,13 @@ from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
 from fedgauge.execution.runner import Runner
+from fedgauge.scoring.jackknife import Jackknife
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Predictions
-from fedgauge.selection.automatic import plan_comparison
-from fedgauge.selection.designs import design_for_table
-from fedgauge.selection.procedure import refit
+from fedgauge.selection.shortlist import Shortlist
+from fedgauge.selection.table_folds import for_table
+from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.verdict.assessment import decide
-from fedgauge.verdict.paired import Jackknife
 
 FRESH_ROWS = 40_000
 NEAR_ZERO, LARGE = 0.02, 0.05
@@ -39,7 +39,9 @@ MODELS = ("federated", "shared", "alone")
 def record(kind, seed, path):
     source = world(kind, seed)
     table = read_table(source.table(), *roles_and_dialect(client="site", target="label"))
-    plan, _ = plan_comparison(design_for_table(table, [0]), None, None, {}, with_references=False)
+    design = for_table(table, [0])
+    shortlist = Shortlist(design, design.folds[0].choosing(), None, {})
+    plan = shortlist.procedure(None, with_references=False).plan()
     found = Runner(threads=1).carry_out(plan)
     tests = [found.federated_test, found.global_test, found.contenders["separate"].personal]
     np.savez(
@@ -47,7 +49,7 @@ def record(kind, seed, path):
         true_gain=true_gain(source, found),
         targets=tests[0][0].targets,
         sizes=tests[0][0].sizes,
-        overlap=found.overlap,
+        overlap=found.design.overlap,
         **{name: test[0].outputs for name, test in zip(MODELS, tests, strict=True)},
     )
     path.with_suffix(".partial.npz").rename(path)
@@ -61,8 +63,9 @@ def true_gain(source, found):
     labels = pd.Index(federation.class_names).get_indexer(fresh["label"])
     sizes = np.full(clients, FRESH_ROWS // clients)
     test = Split(federation.clients, rows.x[order], labels[order], starts_of(sizes), sizes)
+    sites = SimulatedSites(replace(federation, test=test))
     federated, alone = (
-        refit(pick, replace(federation, test=test)).train(threads=1).score(pick.model)
+        pick.learner_for(sites.about, 0).fit(sites).run.score(pick.model)
         for pick in (found.federated, found.alone)
     )
     return federated - alone

@@ -19,8 +19,8 @@ from sklearn.preprocessing import StandardScaler
 from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
 from fedgauge.execution.runner import Runner
-from fedgauge.selection.automatic import plan_comparison
-from fedgauge.selection.designs import design_for_table
+from fedgauge.selection.shortlist import Shortlist
+from fedgauge.selection.table_folds import for_table
 
 # File, client, target, columns left out, time column.
 TABLES = {
@@ -73,7 +73,9 @@ def scikit_learn(frame, client, target):
 
 def fedgauge(frame, client, target):
     table = read_table(frame, *roles_and_dialect(client=client, target=target, split="part"))
-    plan, _ = plan_comparison(design_for_table(table, [0]), None, None, {}, with_references=False)
+    design = for_table(table, [0])
+    shortlist = Shortlist(design, design.folds[0].choosing(), None, {})
+    plan = shortlist.procedure(None, with_references=False).plan()
     found = Runner(threads=1).carry_out(plan)
     alone = found.contenders["separate"].personal
     recommended = alone if found.recommended.label == "separate" else found.federated_test

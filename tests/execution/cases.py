@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,15 @@ from typer.testing import CliRunner
 
 import fedgauge as fg
 from fedgauge.cli import app
-from fedgauge.execution import executor, local
-from fedgauge.execution.runner import Runner, Watcher
-from fedgauge.execution.store import _flatten
+from fedgauge.execution import local, store
+from fedgauge.execution.runner import Runner
 from fedgauge.execution.trial import Trial
+from fedgauge.execution.watcher import Watcher
+from fedgauge.learners import NetworkLearner
+from fedgauge.scoring.metrics import METRICS
+from fedgauge.settings import Settings
+from fedgauge.sites.simulated import SimulatedSites
+from fedgauge.training.checkpoint_format import pack
 
 TESTS = Path(__file__).parents[1]
 PATIENCE = 600
@@ -64,22 +70,25 @@ def trial(algorithm=None, model=None, data=None, seed=0, **settings):
     data = data or federation()
     model = model or fg.models.mlp(data.input_shape, (8,), data.outputs, seed=0)
     settings = {"rounds": 6, "lr": 0.05, "evaluate_every": 2, **settings}
-    return Trial("label", data, model, algorithm or fg.algorithms.FedAvg(), settings, seed)
+    learner = NetworkLearner(
+        model, algorithm or fg.algorithms.FedAvg(), Settings(seed=seed, **settings)
+    )
+    return Trial("label", SimulatedSites(data), learner, METRICS["classification"]["accuracy"])
 
 
 def stage(trials):
     return (yield list(trials))
 
 
-def run_here(trials, store=None, watcher=None):
-    return Runner(store, watcher, threads=1).carry_out(stage(trials))
+def run_here(trials, stored_in=None, watcher=None):
+    return Runner(stored_in, watcher, threads=1).carry_out(stage(trials))
 
 
 def assert_same_results(got, wanted):
     for one, other in zip(got, wanted, strict=True):
-        (facts, arrays), (other_facts, other_arrays) = _flatten(one), _flatten(other)
-        assert json.dumps(facts | {"seconds": 0}) == json.dumps(other_facts | {"seconds": 0})
-        np.testing.assert_equal(arrays, other_arrays)
+        mine, theirs = (pack(replace(each, seconds=0)) for each in (one, other))
+        assert json.dumps(mine.facts) == json.dumps(theirs.facts)
+        np.testing.assert_equal(mine.arrays, theirs.arrays)
 
 
 class Notes(Watcher):
@@ -135,7 +144,7 @@ def run_as_command(words, log):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with log.open("w") as file:
         os.dup2(file.fileno(), 2)
-    executor.CHECKPOINT_SECONDS = local.START_UP_SECONDS = 0
+    store.CHECKPOINT_SECONDS = local.START_UP_SECONDS = 0
     try:
         app(words)
     except SystemExit as end:

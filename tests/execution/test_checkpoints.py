@@ -10,13 +10,12 @@ from torch import nn
 
 import fedgauge as fg
 from fedgauge.algorithms.registry import BUILT_IN
-from fedgauge.execution import executor
-from fedgauge.execution.executor import run_resumable
+from fedgauge.execution import store as stores
 from fedgauge.execution.store import TrialStore
-from fedgauge.execution.trial import run_trial
 from fedgauge.training import checkpoint
 from fedgauge.training.checkpoint import Checkpointer
 from fedgauge.training.checkpoint_format import pack, unpack
+from fedgauge.training.loop import Runtime
 
 
 def run_a_round_at_a_time(trial, folder):
@@ -27,10 +26,10 @@ def run_a_round_at_a_time(trial, folder):
         store.put_checkpoint("key", packed)
         raise KeyboardInterrupt
 
-    for stops in range(trial.settings["rounds"] + 1):
+    for stops in range(trial.learner.round_budget + 1):
         saved = store.get_checkpoint("key", pytest.fail)
         with suppress(KeyboardInterrupt):
-            return run_resumable(trial, Checkpointer(save_and_stop, 0, saved), threads=1), stops
+            return trial.run(Runtime(1, checkpointer=Checkpointer(save_and_stop, 0, saved))), stops
     raise AssertionError("it does not get on")
 
 
@@ -40,7 +39,7 @@ def test_every_algorithm(name, tmp_path):
     trial = cases.trial(BUILT_IN[name], rounds=4, participation=0.6)
     result, stops = run_a_round_at_a_time(trial, tmp_path)
     assert stops == 4
-    cases.assert_same_results([result], [run_trial(trial, threads=1)])
+    cases.assert_same_results([result], [trial.run(Runtime(1))])
 
 
 @pytest.mark.filterwarnings("ignore::fedgauge.FedgaugeWarning")
@@ -53,14 +52,14 @@ def test_every_switch_rule(rule, tmp_path):
     assert result.switch["probes"] > 1
     if rule.name == "plateau":
         assert result.switch["round"] < result.switch["rounds_run"], "it went back to its best"
-    cases.assert_same_results([result], [run_trial(trial, threads=1)])
+    cases.assert_same_results([result], [trial.run(Runtime(1))])
 
 
 def test_dropout_and_batch_norm(tmp_path):
     model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 10))
     trial = cases.trial(fg.algorithms.FedBN(), model, rounds=3)
     result, _ = run_a_round_at_a_time(trial, tmp_path)
-    cases.assert_same_results([result], [run_trial(trial, threads=1)])
+    cases.assert_same_results([result], [trial.run(Runtime(1))])
 
 
 def test_values_keep_their_types():
@@ -81,7 +80,7 @@ class StopsInRoundFive(cases.Notes):
 
 @pytest.mark.parametrize(("is_damaged", "rounds_left"), [(False, 2), (True, 6)])
 def test_the_runner_resumes_within_a_trial(is_damaged, rounds_left, tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(stores, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(checkpoint, "_TRAINING_PER_SAVE", 0)
     trial, store, watcher = cases.trial(), TrialStore(tmp_path), cases.Notes()
     with pytest.raises(KeyboardInterrupt):

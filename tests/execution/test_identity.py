@@ -102,22 +102,21 @@ def test_order_of_layers_tied_weights_and_hooks_count():
 
 def test_every_part_of_a_trial_counts_but_its_label(monkeypatch):
     base = cases.trial()
-    x = base.federation.test.x.copy()
+    federation = base.sites.gathered()
+    x = federation.test.x.copy()
     x[-1, -1] += 1
-    data = replace(base.federation, test=replace(base.federation.test, x=x))
     others = [
-        replace(base, federation=data),
-        replace(base, seed=1),
-        replace(base, best_round=False),
-        replace(base, algorithm=fg.algorithms.FedProx(mu=0.0)),
-        replace(base, model=fg.models.mlp((4,), (8,), 10, seed=1)),
+        cases.trial(data=replace(federation, test=replace(federation.test, x=x))),
+        cases.trial(seed=1),
+        replace(base, learner=replace(base.learner, best_round=False)),
+        cases.trial(fg.algorithms.FedProx(mu=0.0)),
+        cases.trial(model=fg.models.mlp((4,), (8,), 10, seed=1)),
         cases.trial(lr=0.06),
         cases.trial(loss=torch.nn.CrossEntropyLoss(label_smoothing=0.1)),
         cases.trial(loss=torch.nn.CrossEntropyLoss(label_smoothing=0.2)),
     ]
     assert len({trial.key for trial in (base, *others)}) == 1 + len(others)
-    reordered = dict(reversed(base.settings.items()))
-    assert replace(base, label="other", settings=reordered).key == base.key
+    assert replace(base, label="other").key == base.key
     monkeypatch.setattr(identity, "ENVIRONMENT", ("another build of fedgauge",))
     assert replace(base).key != base.key
 
@@ -134,5 +133,5 @@ def test_keys_are_the_same_in_another_process_and_after_training():
         [sys.executable, "-c", program], env=env, capture_output=True, text=True
     )
     trial = cases.trial()
-    trial.train(threads=1)
+    trial.learner.fit(trial.sites)
     assert printed.stdout.split() == [trial.key, digest(defined(code, 2))], printed.stderr

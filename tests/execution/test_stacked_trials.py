@@ -20,10 +20,12 @@ from fedgauge.algorithms.core import Algorithm, Update
 from fedgauge.algorithms.registry import BUILT_IN
 from fedgauge.engines.cuda import graphs as cuda_graphs
 from fedgauge.engines.torch.batched import BatchedEngine
-from fedgauge.execution import executor, stackable
-from fedgauge.execution.store import TrialStore, _flatten
-from fedgauge.execution.trial import run_trial
+from fedgauge.execution import stackable
+from fedgauge.execution import store as stores
+from fedgauge.execution.store import TrialStore
 from fedgauge.training import checkpoint
+from fedgauge.training.checkpoint_format import pack
+from fedgauge.training.loop import Runtime
 
 CLIENTS = len(related_clients().clients)
 
@@ -67,9 +69,9 @@ def stacked(trials, store=None):
 
 def assert_as_alone(results, trials, tolerance=1e-4):
     for result, each in zip(results, trials, strict=True):
-        alone = run_trial(each, device="cpu")
+        alone = replace(each, learner=each.learner.changed(device="cpu")).run(Runtime())
         assert (result.diverged_round, result.engine) == (alone.diverged_round, alone.engine)
-        got, wanted = _flatten(result)[1], _flatten(alone)[1]
+        got, wanted = pack(result).arrays, pack(alone).arrays
         assert got.keys() == wanted.keys()
         for name in wanted:
             np.testing.assert_allclose(got[name], wanted[name], tolerance, tolerance, err_msg=name)
@@ -98,7 +100,7 @@ def test_every_algorithm_can_be_stacked(widths):
 
 def test_calls_that_differ_in_optimizer_or_mask_stay_apart(widths):
     trials = [trial(), trial(momentum=0.5), trial(BUILT_IN["fedbabu"]), trial(BUILT_IN["fedrep"])]
-    trials = [replace(each, settings={**each.settings, "rounds": 1}) for each in trials]
+    trials = [replace(each, learner=each.learner.changed(rounds=1)) for each in trials]
     results = stacked(trials)
     assert widths["descend"][:4] == [CLIENTS] * 4
     assert_as_alone(results, trials)
@@ -222,7 +224,7 @@ def test_an_algorithm_may_keep_notes_on_itself():
 
 @pytest.mark.parametrize("where", ["a trial", "a joined call"])
 def test_an_interrupted_stack_resumes_from_its_checkpoints(where, tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(stores, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(checkpoint, "_TRAINING_PER_SAVE", 0)
     store, watcher = TrialStore(tmp_path), cases.Notes()
     trials = [trial(Scaffold(), seed, rounds=rounds) for seed, rounds in enumerate([1, 6, 6])]

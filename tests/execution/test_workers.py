@@ -53,7 +53,7 @@ def test_what_a_worker_cannot_do_is_done_here(monkeypatch):
         def working_on(self, label, done):
             if done == 1 and not self.rounds:
                 self.rounds = 1
-                cases.wait_until(lambda: runner.executor._returned.qsize() == 2)
+                cases.wait_until(lambda: runner.backend._returned.qsize() == 2)
 
     trials = [
         cases.trial(),
@@ -72,9 +72,9 @@ def test_what_a_worker_cannot_do_is_done_here(monkeypatch):
 @pytest.mark.parametrize(("threads", "start_up"), [(1, 0), (4, 10**6)])
 def test_no_worker_starts_for_one_thread_or_little_work(threads, start_up, monkeypatch):
     monkeypatch.setattr(local, "START_UP_SECONDS", start_up)
-    monkeypatch.setattr(local, "Worker", lambda: pytest.fail("a worker was started"))
+    monkeypatch.setattr(local, "Workers", lambda count: pytest.fail("a worker was started"))
     base = cases.trial()
-    trials = [cases.trial(model=base.model, data=base.federation, seed=s) for s in (0, 1, 2, 1)]
+    trials = [cases.trial(data=base.sites.gathered(), seed=s) for s in (0, 1, 2, 1)]
     watcher = cases.Notes()
     results = Runner(None, watcher, threads).carry_out(cases.stage(trials))
     assert watcher.rounds == 3 * 6, "the repeated trial ran once"

@@ -15,7 +15,7 @@ from fedgauge.reproduction.catalog import EXPERIMENTS, study_file
 from fedgauge.reproduction.findings import Findings
 from fedgauge.reproduction.synthetic import authors_draw
 from fedgauge.results.sweep_result import SweepResult
-from fedgauge.studyfile.build import build_searches
+from fedgauge.studyfile.build import candidates_of
 from fedgauge.studyfile.reading import read_study, read_sweep
 
 ONE_SETTING = ["seeds=1", "training.lr=0.05", "algorithms.separate.rounds=1"]
@@ -107,7 +107,7 @@ def test_an_experiment_measures_all_its_claims_and_draws_its_figures(
 def test_a_study_is_valid_at_both_scales(name):
     for overrides in ((), EXPERIMENTS[name].quick):
         for point in read_sweep(study_file(name), overrides).points:
-            assert build_searches(point.study)[0].is_baseline
+            assert candidates_of(point.study, None)[0].is_baseline
 
 
 def test_the_map_has_every_algorithm():

@@ -2,12 +2,22 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from fedgauge.scoring.gains import shrunken_gains
+from fedgauge.scoring.gains import client_gains
+from fedgauge.scoring.jackknife import Jackknife
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Predictions
 
 ACCURACY, MAE = METRICS["classification"]["accuracy"], METRICS["regression"]["mae"]
+
+
+def shrunken_gains(after, before, scorer):
+    jackknife = Jackknife(scorer, after, None, groups=10)
+    found = client_gains(
+        jackknife.gain(jackknife.score([after]), jackknife.score([before]), slice(None))
+    )
+    return found.estimate, (found.high - found.estimate) / stats.norm.ppf(0.975)
 
 
 def simulate(rng, gains, sizes):
@@ -51,3 +61,16 @@ def test_single_rows_determine_nothing():
     ones = np.ones((3, 1))
     after, before = (Predictions(scale * ones, 0 * ones, np.ones(3, int)) for scale in (1, 2))
     assert np.isinf(shrunken_gains(after, before, MAE)[1]).all()
+
+
+@pytest.mark.parametrize("rows", [3, 5, 40])
+@pytest.mark.parametrize(("others_noise", "own_noise"), [(0.3, 4.0), (3.0, 0.001)])
+def test_no_estimate_contradicts_a_clients_own_clear_evidence(rows, others_noise, own_noise):
+    rng, sizes = np.random.default_rng(0), np.full(40, rows)
+    true = np.repeat([-8 if own_noise > 1 else -1] + [1] * 39, rows)
+    noise = np.repeat([own_noise] + [others_noise] * 39, rows) * rng.normal(size=40 * rows)
+    before = Predictions(np.full((40 * rows, 1), 100.0), np.zeros((40 * rows, 1)), sizes)
+    after = Predictions(before.outputs - (true + noise)[:, None], before.targets, sizes)
+    gains, _ = shrunken_gains(after, before, MAE)
+    assert gains[0] == pytest.approx((true + noise)[:rows].mean())
+    assert np.median(gains) == pytest.approx(1, abs=0.5)

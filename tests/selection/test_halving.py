@@ -1,33 +1,38 @@
 import math
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from execution import cases
 
 import fedgauge as fg
 from fedgauge.execution.plan import carry_out
-from fedgauge.execution.trial import Checkpoint, TrialResult
-from fedgauge.selection.search import Problem, Search
-from fedgauge.selection.tuning import Protocol, tune
+from fedgauge.learners.outcome import ModelScore, Outcome
+from fedgauge.scoring.metrics import METRICS
+from fedgauge.selection.attempts import Entrant, Protocol
+from fedgauge.selection.candidate import network_candidate
+from fedgauge.selection.tuning import tune
+from fedgauge.settings import Settings
 
 RATES = (0.01, 0.03, 0.1, 0.3)
 
 
-def halve(score, options=None, **protocol):
+def halve(score, options=None, sign=1):
     """Tunes FedProx in a world where `score(lr, mu, rounds)` is the validation score."""
 
-    def result(trial):
-        rounds = trial.settings["rounds"]
-        found = score(trial.settings["lr"], trial.algorithm.mu, rounds)
-        kept = {} if found is None else {"personal": Checkpoint(rounds, 0, 0, found, None)}
-        return TrialResult(None if kept else 1, "fused", 0.0, 0, kept, {}, {})
+    def outcome(learner):
+        rounds = learner.settings.rounds
+        found = score(learner.settings.lr, learner.algorithm.mu, rounds)
+        return Outcome({} if found is None else {"personal": ModelScore(rounds, 0, 0, found, None)})
 
-    options = {"mu": (0.1, 0.001, 0.01, 1.0)} if options is None else options
-    search = Search("fedprox", fg.algorithms.FedProx(), {"rounds": 90}, RATES, options)
-    plan = tune(
-        search, Problem(None, None, 0), Protocol(**{"sign": 1, **protocol}, search="halving")
+    options = {"lr": RATES} | ({"mu": (0.1, 0.001, 0.01, 1.0)} if options is None else options)
+    models, fedprox = {"none": lambda about, seed: None}, fg.algorithms.FedProx()
+    candidate = network_candidate("fedprox", fedprox, Settings(rounds=90), models, options)
+    scorer = METRICS["classification"]["accuracy" if sign > 0 else "log_loss"]
+    entrant = Entrant(
+        candidate, "none", SimpleNamespace(about=None), 0, Protocol(scorer, "halving")
     )
-    return carry_out(plan, lambda trials: [result(trial) for trial in trials])
+    return carry_out(tune(entrant), lambda trials: [outcome(trial.learner) for trial in trials])
 
 
 def closeness(lr, mu, rounds):
@@ -38,7 +43,7 @@ def closeness(lr, mu, rounds):
 def test_it_finds_the_best_setting_for_a_third_of_the_rounds(sign):
     tuned = halve(lambda *setting: sign * closeness(*setting), sign=sign)
     assert tuned.ranked()[0].setting == {"lr": 0.03, "mu": 1.0}
-    assert Counter(each.trial.settings["rounds"] for each in tuned.attempts) == {
+    assert Counter(each.learner.round_budget for each in tuned.attempts) == {
         10: 24,
         30: 8,
         90: 3,
@@ -51,7 +56,7 @@ def test_an_algorithm_without_settings_gets_as_many_trials():
 
 def test_a_short_run_is_never_chosen_however_well_it_scores():
     tuned = halve(lambda lr, mu, rounds: closeness(lr, mu, rounds) - rounds)
-    assert {each.trial.settings["rounds"] for each in tuned.ranked()} == {90}
+    assert {each.learner.round_budget for each in tuned.ranked()} == {90}
 
 
 def test_others_step_in_when_the_finalists_diverge_late():

@@ -1,6 +1,5 @@
 """`fedgauge.compare`: from a table or a federation to a verdict."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,28 +12,27 @@ from fedgauge.data import Federation
 from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import TABLE_OPTIONS, roles_and_dialect
 from fedgauge.errors import FedgaugeError, check_choice, check_count, check_number
-from fedgauge.execution.runner import Watcher
+from fedgauge.execution.watcher import Watcher
+from fedgauge.learners import Learner
+from fedgauge.learners.plain import plain, plain_fields, shown, without_numpy
 from fedgauge.results.result import Result
-from fedgauge.scoring.metrics import MetricChoice
-from fedgauge.selection.automatic import plan_comparison
-from fedgauge.selection.designs import Design, design_for_federation, design_for_table
-from fedgauge.selection.search import without_numpy
-from fedgauge.training.train import train
+from fedgauge.scoring.metrics import MetricChoice, task_implied_by
+from fedgauge.selection.folds import Design, for_federation
+from fedgauge.selection.shortlist import Asked, Shortlist
+from fedgauge.selection.table_folds import for_table
+from fedgauge.settings import SETTING_NAMES
 
 if TYPE_CHECKING:
     from fedgauge.data.tables.reading.sources import Source
 
-_NOT_SETTINGS = ("federation", "model", "algorithm", "on_round", "seed", "threads")
-_TRAINING_OPTIONS = [
-    name for name in inspect.signature(train).parameters if name not in _NOT_SETTINGS
-]
+_TRAINING_OPTIONS = [name for name in SETTING_NAMES if name != "seed"]
 
 
 def compare(
     data: "Federation | Source",
     model: nn.Module | None = None,
     *,
-    algorithms: Sequence[str | Algorithm] | None = None,
+    algorithms: Sequence[Asked] | None = None,
     metric: MetricChoice = None,
     min_gain: float = 0.0,
     seeds: int = 1,
@@ -61,13 +59,13 @@ def compare(
     options = {name: without_numpy(value) for name, value in options.items()}
     min_gain, seeds = without_numpy(min_gain), without_numpy(seeds)
     arguments = {"model": model, "algorithms": algorithms, "min_gain": min_gain, "seeds": seeds}
-    shown = [repr(str(data)) if isinstance(data, str | Path) else "data"]
-    shown += [
-        f"{name}={_shown(value)}"
+    words = [repr(str(data)) if isinstance(data, str | Path) else "data"]
+    words += [
+        f"{name}={shown(value)}"
         for name, value in (options | arguments).items()
         if value is not None
     ]
-    command = f"fg.compare({', '.join(shown)})"
+    command = f"fg.compare({', '.join(words)})"
     return compare_watched(
         data, model, algorithms, options, min_gain, seeds, out, threads, Watcher(), command
     )
@@ -76,7 +74,7 @@ def compare(
 def compare_watched(
     data: "Federation | Source",
     model: nn.Module | None,
-    algorithms: Sequence[str | Algorithm] | None,
+    algorithms: Sequence[Asked] | None,
     options: Mapping[str, Any],
     min_gain: float,
     seeds: int,
@@ -91,49 +89,39 @@ def compare_watched(
         check_choice("option", name, [*TABLE_OPTIONS, *_TRAINING_OPTIONS])
     reading = {name: value for name, value in options.items() if name in TABLE_OPTIONS}
     training = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
-    algorithms = [algorithms] if isinstance(algorithms, str | Algorithm) else algorithms
+    algorithms = [algorithms] if isinstance(algorithms, str | Algorithm | Learner) else algorithms
     watcher.working_on("preparing", 0)
     with noting_warnings() as noted:
-        design = _design(data, model, reading, range(seeds))
-        plan, trials = plan_comparison(design, model, algorithms, training)
-    watcher.expect(trials)
+        design = _design(data, model, reading, training.get("metric"), range(seeds))
+        shortlist = Shortlist(design, design.folds[0].choosing(), model, training)
+        procedure, (settings, rates) = shortlist.procedure(algorithms), shortlist.settings()
+        procedure.rehearse()
+    del shortlist  # With its copy of the first fold's rows.
+    used = {**plain(reading), **plain_fields(settings), "lr": list(rates)}
+    del used["seed"]
+    about = {"name": design.federation.origin.name, "command": command, "settings": used}
+    watcher.expect(procedure.trials)
     with workspace(out, watcher, threads) as space:
-        with noting_warnings():
-            comparison = space.runner.carry_out(plan)
-        search = [each.tuned.search for each in comparison.contenders.values() if each.tuned][-1]
-        settings = {**reading, **search.settings, "lr": list(search.rates)}
-        about = {
-            "name": design.everything.origin.name,
-            "command": command,
-            "settings": {name: _plain(value) for name, value in settings.items()},
-        }
-        return space.publish(comparison, min_gain, about, noted)
+        return space.publish(space.carry_out(procedure.plan()), min_gain, about, noted)
 
 
 def _design(
-    data: "Federation | Source", model: nn.Module | None, reading: Mapping[str, Any], seeds: range
+    data: "Federation | Source",
+    model: nn.Module | None,
+    reading: dict[str, Any],
+    metric: object,
+    seeds: range,
 ) -> Design:
     if not isinstance(data, Federation):
         if "target" not in reading:
             raise FedgaugeError("a table needs target, the column to predict (--target COL)")
-        table = read_table(data, *roles_and_dialect(**reading))
-        design = design_for_table(table, seeds, same_inputs=model is not None)
+        task = reading.get("task") or task_implied_by(metric)
+        table = read_table(data, *roles_and_dialect(**reading | {"task": task}))
+        design = for_table(table, seeds, same_inputs=model is not None)
     elif reading:
         raise FedgaugeError(f"{next(iter(reading))} is for tables, but the data is a Federation")
     else:
-        design = design_for_federation(data, seeds)
-    if len(design.everything.clients) < 2:
+        design = for_federation(data, seeds)
+    if len(design.federation.clients) < 2:
         raise FedgaugeError("the data has a single client, so there is nothing to federate")
     return design
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_plain(without_numpy(each)) for each in value]
-    return value if isinstance(value, str | int | float | None) else _shown(value)
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, nn.Module):
-        return type(value).__name__
-    return str(value.__name__) if inspect.isroutine(value) else repr(value)

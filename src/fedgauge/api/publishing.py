@@ -10,7 +10,9 @@ from typing import Any
 
 from fedgauge.data import heterogeneity
 from fedgauge.errors import FedgaugeError, FedgaugeWarning, check_count
-from fedgauge.execution.runner import Runner, Watcher
+from fedgauge.execution.plan import Plan, T
+from fedgauge.execution.runner import Runner
+from fedgauge.execution.watcher import Watcher
 from fedgauge.results.final_models import fit_final_models
 from fedgauge.results.folder import ResultFolder, claim
 from fedgauge.results.model_files import SavedModels
@@ -43,6 +45,11 @@ def noting_warnings() -> Iterator[list[str]]:
 class Workspace:
     runner: Runner
     folder: ResultFolder | None
+
+    def carry_out(self, plan: Plan[T]) -> T:
+        # Trials would only repeat the warnings that rehearsing them has noted.
+        with noting_warnings():
+            return self.runner.carry_out(plan)
 
     def publish(
         self,

@@ -9,12 +9,11 @@ from fedgauge.api.sweeps import rehearse_sweep, rehearsed, run_sweep
 from fedgauge.api.tracking import Tracker, tensorboard_tracker, tracked
 from fedgauge.errors import FedgaugeError
 from fedgauge.execution.footprint import allowed_cores
-from fedgauge.execution.runner import Watcher
+from fedgauge.execution.watcher import Watcher
 from fedgauge.results.folder import ResultFolder
 from fedgauge.results.result import Result, read_result
 from fedgauge.results.sweep_result import SweepResult
 from fedgauge.studyfile.estimate import Estimate, Estimator
-from fedgauge.studyfile.execute import plan_study
 from fedgauge.studyfile.reading import read_sweep
 
 DEMO = Path(__file__).parents[1] / "studyfile" / "shipped" / "demo.toml"
@@ -68,13 +67,10 @@ def run_watched(
         noted_by_point = rehearse_sweep(sweep, watcher)
         with workspace(out, watcher, threads, ray) as space:
             return run_sweep(sweep, noted_by_point, about, space, trackers)
-    with noting_warnings() as noted:
-        plan, trials = plan_study(study)
-    watcher.expect(trials)
+    procedure, noted = rehearsed(sweep.points[0])
+    watcher.expect(procedure.trials)
     with workspace(out, watcher, threads, ray) as space:
-        # Trials would only repeat what rehearsing them has noted.
-        with noting_warnings():
-            comparison = space.runner.carry_out(tracked(plan, {}, trackers))
+        comparison = space.carry_out(tracked(procedure.plan(), {}, trackers))
         return space.publish(
             comparison, study.min_gain, about, noted, with_models=study.save_models
         )
@@ -85,9 +81,11 @@ def estimate_study(
 ) -> Estimate:
     """Checks the study as running it would, and writes nothing."""
     estimator = Estimator(ResultFolder(out).trials, threads or allowed_cores())
-    for point in read_sweep(path, overrides).points:
+    sweep = read_sweep(path, overrides)
+    for point in sweep.points:
         with noting_warnings():
-            estimator.add(rehearsed(point)[0], saves_models=point.study.save_models)
+            saves_models = point.study.save_models and not sweep.keys
+            estimator.add(rehearsed(point)[0], saves_models=saves_models)
     return estimator.total()
 
 

@@ -11,8 +11,9 @@ import pandas as pd
 from fedgauge._files import writing
 from fedgauge.errors import FedgaugeError
 from fedgauge.execution.plan import Plan, T, observed
-from fedgauge.execution.trial import Trial, TrialResult
-from fedgauge.selection.search import plain_settings
+from fedgauge.execution.trial import Trial
+from fedgauge.learners.outcome import Outcome
+from fedgauge.learners.plain import field_values
 from fedgauge.verdict.sentences import point_text
 
 Tracker = Callable[[dict[str, Any]], object]
@@ -22,25 +23,27 @@ def tracked(plan: Plan[T], point: Mapping[str, Any], trackers: Sequence[Tracker]
     """Reports each distinct trial once, in an order that does not depend on where it ran."""
     reported = set()
 
-    def report(trial: Trial, result: TrialResult) -> None:
+    def report(trial: Trial, outcome: Outcome) -> None:
         if trial.key not in reported:
             reported.add(trial.key)
             for tracker in trackers:
-                tracker(_record(point, trial, result))
+                tracker(_record(point, trial, outcome))
 
     return observed(plan, report) if trackers else plan
 
 
-def _record(point: Mapping[str, Any], trial: Trial, result: TrialResult) -> dict[str, Any]:
-    plain = {k: v for k, v in trial.settings.items() if isinstance(v, str | int | float | None)}
+def _record(point: Mapping[str, Any], trial: Trial, outcome: Outcome) -> dict[str, Any]:
+    training = field_values(getattr(trial.learner, "settings", None))
+    settings = {k: v for k, v in training.items() if isinstance(v, str | int | float | None)}
+    settings |= trial.learner.described()
     return {
         "id": trial.key,
         "point": dict(point),
         "algorithm": trial.label,
-        "settings": plain | plain_settings(trial.algorithm),
-        "seed": trial.seed,
-        "diverged_round": result.diverged_round,
-        "history": pd.DataFrame(dict(result.by_round)).astype({"round": int}),
+        "seed": settings.pop("seed", None),
+        "settings": settings,
+        "diverged_round": outcome.diverged_round,
+        "history": pd.DataFrame({"round": [], **outcome.by_round}).astype({"round": int}),
     }
 
 
@@ -56,7 +59,7 @@ def tensorboard_tracker(out: str | Path | None) -> Tracker:
     open_log: Any = SummaryWriter
 
     def log(trial: dict[str, Any]) -> None:
-        run = f"lr={trial['settings']['lr']} seed={trial['seed']} {trial['id'][:12]}"
+        run = f"lr={trial['settings'].get('lr')} seed={trial['seed']} {trial['id'][:12]}"
         names = filter(None, (point_text(trial["point"]), trial["algorithm"], run))
         folder = Path(out, "trials", "tensorboard", *map(_as_folder_name, names)).absolute()
         # A resumed study reports its trials again, which must not double their curves.

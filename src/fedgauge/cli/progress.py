@@ -7,7 +7,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from fedgauge._words import printable
 from fedgauge.cli.terminal import console
-from fedgauge.execution.runner import Watcher
+from fedgauge.execution.watcher import Watcher
 
 
 class _Bar(Watcher):

@@ -11,9 +11,10 @@ from fedgauge.engines.allocation import total_memory
 from fedgauge.engines.choose import choose_device
 from fedgauge.engines.threads import default_threads
 from fedgauge.execution.trial import Trial
+from fedgauge.learners import NetworkLearner
 
 _USABLE_MEMORY = 0.7
-_SEARCHES_PER_SLOT = 4
+_CANDIDATES_PER_SLOT = 4
 """Tuning waits for the slowest trial of each step, which matters less the more run together."""
 
 
@@ -23,7 +24,9 @@ def allowed_cores() -> int:
 
 
 def device_of(trial: Trial) -> torch.device:
-    return choose_device(trial.settings.get("device", "auto"), trial.settings.get("engine", "auto"))
+    if not isinstance(trial.learner, NetworkLearner):
+        return torch.device("cpu")
+    return choose_device(trial.learner.settings.device, trial.learner.settings.engine)
 
 
 def processes_for(trial: Trial, cores: int) -> int:
@@ -31,15 +34,15 @@ def processes_for(trial: Trial, cores: int) -> int:
     if device_of(trial).type != "cpu":
         return 1
     each, total = peak_memory(), total_memory(torch.device("cpu"))
-    return max(1, min(cores, int(_USABLE_MEMORY * total / each))) if each else cores
+    return max(1, min(cores, int(_USABLE_MEMORY * total / each)))
 
 
-def points_at_once(slots: int, searches: int) -> int:
-    """Of a sweep, where each point tunes this many algorithms."""
-    return 1 if slots == 1 else -(-_SEARCHES_PER_SLOT * slots // searches)
+def points_at_once(slots: int, candidates: int) -> int:
+    """Of a sweep, where each point has this many candidates."""
+    return 1 if slots == 1 else -(-_CANDIDATES_PER_SLOT * slots // candidates)
 
 
-def peak_memory() -> int | None:
+def peak_memory() -> int:
     """Of this process so far, in bytes."""
     if sys.platform == "win32":
         return int(psutil.Process().memory_info().peak_wset)

@@ -1,33 +1,36 @@
-"""Describes settings, code and models as plain data, so that any change gives a new hash.
+"""Hashes settings, code and models, so that any change gives a trial a new name.
 
 The user's code is described as it is loaded, with everything that it refers to. Its files would
 not do: they may have been edited since the import, and a notebook has none.
 """
 
-import copyreg
 import dis
 import hashlib
 import importlib
 import io
-import json
+import pickle
 import sys
 import threading
 import uuid
 import weakref
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from fedgauge.execution.origins import ENVIRONMENT, is_own, release_of
 
-_PLAIN = (str, int, float, bool, type(None))
-_WITHOUT_SETTINGS = (io.TextIOWrapper, type(threading.Lock()), type(threading.RLock()))
+_PLAIN = (str, bytes, int, float, bool, tuple, type(None))
+_HOLDERS: tuple[tuple[Any, tuple[str, ...]], ...] = (
+    (property, ("fget", "fset")),
+    (cached_property, ("func",)),
+    ((staticmethod, classmethod, type(cache(int))), ("__wrapped__",)),
+    ((io.TextIOWrapper, type(threading.Lock()), type(threading.RLock())), ()),
+)
+"""Types that pickle refuses or merely names, with the attributes that count."""
 _BOOKKEEPING = frozenset(
     """__annotate_func__ __annotations__ __annotations_cache__ __builtins__ __cached__
     __dataclass_fields__ __dataclass_params__ __dict__ __doc__ __file__ __firstlineno__ __loader__
@@ -37,54 +40,50 @@ _BOOKKEEPING = frozenset(
 
 
 def digest(value: Any) -> str:
+    described = io.BytesIO()
     try:
-        text = json.dumps([ENVIRONMENT, _Describer().describe(value)])
+        _Describer(described).dump([ENVIRONMENT, value])
     except Exception:  # The user's objects can raise anything when asked for their state.
         # What cannot be seen into might have changed, so it matches nothing.
-        text = uuid.uuid4().hex
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+        described.write(uuid.uuid4().bytes)
+    return _hash(described.getbuffer())[:24]
 
 
-class _Describer:
-    def __init__(self) -> None:
+class _Describer(pickle.Pickler):
+    """Pickle walks an object's whole state. What it would name, or write unsteadily, is replaced.
+
+    The result is only hashed, and never loaded.
+    """
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.fast = True  # Else equal strings would differ by whether they are the same object.
         # Holding the objects keeps their ids from being used again.
         self._seen: dict[int, tuple[int, Any]] = {}
 
-    def describe(self, value: Any) -> Any:
-        kind = type(value)
-        if kind in _PLAIN:
-            return value
-        if kind is tuple:
-            return ["tuple", *map(self.describe, value)]
-        if kind in (set, frozenset):
-            return ["set", *sorted(json.dumps(_Describer().describe(item)) for item in value)]
-        if kind in (bytes, complex):
-            return [kind.__name__, repr(value)]
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) in _PLAIN:
+            return None
+        if type(value) in (set, frozenset):
+            return "set", *sorted(map(digest, value))
         if isinstance(value, type) and not is_own(value.__module__):
             return _library_name(value.__module__, value.__qualname__)
         # This ends cycles, and tells tied weights from equal ones.
         if id(value) in self._seen:
-            return ["again", self._seen[id(value)][0]]
+            return self._seen[id(value)][0]
         self._seen[id(value)] = len(self._seen), value
-        if kind is list:
-            return ["list", *map(self.describe, value)]
-        if kind in (dict, MappingProxyType):
-            # In order, which for a model's layers is part of the model.
-            return ["dict", *([self.describe(k), self.describe(v)] for k, v in value.items())]
-        return self.describe((kind, *_parts(value)))
+        return None if (parts := _parts(value)) is None else (type(value), *parts)
 
 
 def _library_name(module: str, name: str) -> tuple[str, str, str]:
     return module, name, release_of(module.partition(".")[0])
 
 
-def _parts(value: Any) -> tuple[Any, ...]:
-    """What, besides its type, makes this object what it is."""
+def _parts(value: Any) -> tuple[Any, ...] | None:
+    """What, besides its type, makes this object what it is. None leaves it to pickle."""
     if isinstance(value, torch.Tensor):
         data = value.detach().cpu().to_dense().contiguous().reshape(-1).view(torch.uint8)
         return value.requires_grad, str(value.dtype), tuple(value.shape), _hash(data.numpy())
-    if type(value) is np.ndarray and not value.dtype.hasobject:
-        return str(value.dtype), value.shape, _hash(value.tobytes())
     if isinstance(value, nn.Module):
         # Hooks are keyed by a global counter, which says nothing about the model.
         return tuple(
@@ -101,27 +100,12 @@ def _parts(value: Any) -> tuple[Any, ...]:
         return value.__qualname__, value.__bases__, _members(value)
     if isinstance(value, ModuleType):
         return _members(value) if is_own(value.__name__) else _library_name(value.__name__, "")
-    return _object_parts(value)
-
-
-def _object_parts(value: Any) -> tuple[Any, ...]:
-    if isinstance(value, property):
-        return value.fget, value.fset
-    if isinstance(value, cached_property):
-        return (value.func,)
-    if isinstance(value, staticmethod | classmethod):
-        return (value.__func__,)
-    if isinstance(value, weakref.ref):
-        return (value(),)
-    if isinstance(value, _WITHOUT_SETTINGS):
-        return ()
-    # What copying would take is the object's whole state, which its repr need not show.
-    reduce: Any = copyreg.dispatch_table.get(type(value))
-    reduced = reduce(value) if reduce else value.__reduce_ex__(4)
-    if isinstance(reduced, str):
-        # It goes by name. If it is a cached function, the name says nothing of the code.
-        return reduced, getattr(value, "__module__", None), getattr(value, "__wrapped__", None)
-    return tuple(tuple(part) if isinstance(part, Iterator) else part for part in reduced)
+    for kind, names in _HOLDERS:
+        if isinstance(value, kind):
+            return tuple(getattr(value, name) for name in names)
+    if isinstance(value, MappingProxyType):
+        return tuple(value.items())
+    return (value(),) if isinstance(value, weakref.ref) else None
 
 
 def _hash(data: Any) -> str:

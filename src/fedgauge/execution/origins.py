@@ -12,14 +12,14 @@ import torch
 from fedgauge._version import __version__
 
 _PACKAGE = Path(__file__).parents[1]
-_TRAINING_CODE = ("algorithms", "engines", "models", "scoring", "sites", "switch", "training")
+_TRAINING_CODE = "algorithms engines learners models scoring sites switch training"
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 def _hash_training_code() -> str:
-    files = [file for layer in _TRAINING_CODE for file in (_PACKAGE / layer).rglob("*.py")]
+    files = [file for layer in _TRAINING_CODE.split() for file in (_PACKAGE / layer).rglob("*.py")]
     total = hashlib.sha256()
-    for file in sorted([*files, _PACKAGE / "_random.py", _PACKAGE / "execution" / "trial.py"]):
+    for file in sorted([*files, _PACKAGE / "_random.py", _PACKAGE / "settings.py"]):
         total.update(file.read_bytes().replace(b"\r\n", b"\n"))
     return total.hexdigest()[:12]
 

@@ -1,49 +1,54 @@
 """Procedures that ask for trials in stages, and leave running them to someone else.
 
-A plan yields the trials it needs next and is sent their results. Plans joined with `together`
+A plan yields the trials it needs next and is sent their outcomes. Plans joined with `together`
 yield their stages as one list, so a runner sees everything that could run at once.
 """
 
+import math
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
-from fedgauge.execution.trial import Trial, TrialResult
+from fedgauge.execution.trial import Trial
+from fedgauge.learners.outcome import Outcome
 
 T = TypeVar("T")
 Item = TypeVar("Item")
-Plan = Generator[list[Trial], list[TrialResult], T]
+Plan = Generator[list[Trial], list[Outcome], T]
 
 
-def together(step: Callable[[Item], Plan[T]], items: Iterable[Item]) -> Plan[list[T]]:
+def together(
+    step: Callable[[Item], Plan[T]], items: Iterable[Item], at_once: float = math.inf
+) -> Plan[list[T]]:
     """The plan `step(item)` for each item, side by side.
 
     It takes a function rather than ready plans. A plan starts late, so one made in a loop would
     see the last value of the loop's variables.
     """
-    started = [step(item) for item in items]
+    unstarted = deque(enumerate(items))
+    waiting: deque[tuple[int, Plan[T], list[Trial]]] = deque()
     returned: dict[int, T] = {}
-    waiting: dict[int, list[Trial]] = {}
 
-    def resume(number: int, results: list[TrialResult] | None) -> None:
-        plan = started[number]
+    def resume(number: int, plan: Plan[T], outcomes: list[Outcome] | None) -> None:
         try:
-            waiting[number] = next(plan) if results is None else plan.send(results)
+            waiting.append((number, plan, next(plan) if outcomes is None else plan.send(outcomes)))
         except StopIteration as stop:
             returned[number] = stop.value
 
-    for number in range(len(started)):
-        resume(number, None)
-    while waiting:
-        stage = list(waiting.items())
-        waiting.clear()
-        results = iter((yield [trial for _, trials in stage for trial in trials]))
-        for number, trials in stage:
-            resume(number, [next(results) for _ in trials])
-    return [returned[number] for number in range(len(started))]
+    while unstarted or waiting:
+        if unstarted and len(waiting) < at_once:
+            number, item = unstarted.popleft()
+            resume(number, step(item), None)
+            continue
+        outcomes = iter((yield [trial for _, _, trials in waiting for trial in trials]))
+        for _ in range(len(waiting)):
+            number, plan, trials = waiting.popleft()
+            resume(number, plan, [next(outcomes) for _ in trials])
+    return [returned[number] for number in sorted(returned)]
 
 
-def observed(plan: Plan[T], see: Callable[[Trial, TrialResult], None]) -> Plan[T]:
-    """The same plan, showing `see` each result on its way back."""
+def observed(plan: Plan[T], see: Callable[[Trial, Outcome], None]) -> Plan[T]:
+    """The same plan, showing `see` each outcome on its way back."""
     try:
         trials = next(plan)
         while True:
@@ -56,7 +61,7 @@ def observed(plan: Plan[T], see: Callable[[Trial, TrialResult], None]) -> Plan[T
         return outcome
 
 
-def carry_out(plan: Plan[T], run: Callable[[list[Trial]], list[TrialResult]]) -> T:
+def carry_out(plan: Plan[T], run: Callable[[list[Trial]], list[Outcome]]) -> T:
     try:
         trials = next(plan)
         while True:

@@ -1,15 +1,28 @@
-"""Runs trials, or fetches them if they have run before."""
+"""Carries out a plan: each trial is fetched if it has run before, and otherwise run."""
 
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
+from typing import Protocol
 from weakref import WeakValueDictionary
 
-from fedgauge.execution.executor import Executor, Watcher
-from fedgauge.execution.local import LocalExecutor
+from fedgauge.execution.local import LocalBackend
 from fedgauge.execution.plan import Plan, T, carry_out
 from fedgauge.execution.store import TrialStore
-from fedgauge.execution.trial import Trial, TrialResult
+from fedgauge.execution.trial import Trial
+from fedgauge.execution.watcher import Watcher
+from fedgauge.learners.outcome import Outcome
 
-__all__ = ["Runner", "Watcher"]
+
+class Backend(Protocol):
+    """Where trials run: on this machine or on Ray."""
+
+    slots: int
+    """How many can run at once."""
+
+    def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Outcome]]:
+        """In the order in which they finish. Each is stored before it is yielded."""
+
+    def close(self) -> None:
+        """Abandon what is running, and release the processes."""
 
 
 class Runner:
@@ -25,14 +38,14 @@ class Runner:
         """Trials that an earlier command had finished."""
         self._known: set[str] = set()
         # What is on disk need not also fill memory over a long sweep.
-        self._results: MutableMapping[str, TrialResult] = WeakValueDictionary() if store else {}
-        self.executor: Executor
+        self._outcomes: MutableMapping[str, Outcome] = WeakValueDictionary() if store else {}
+        self.backend: Backend
         if ray is None:
-            self.executor = LocalExecutor(store, self.watcher, threads)
+            self.backend = LocalBackend(store, self.watcher, threads)
         else:
-            from fedgauge.execution.cluster import RayExecutor
+            from fedgauge.execution.ray_cluster import RayBackend
 
-            self.executor = RayExecutor(store, self.watcher, threads, ray)
+            self.backend = RayBackend(store, self.watcher, threads, ray)
 
     def carry_out(self, plan: Plan[T]) -> T:
         try:
@@ -42,29 +55,29 @@ class Runner:
             raise
 
     def close(self) -> None:
-        self.executor.close()
+        self.backend.close()
 
-    def _run_stage(self, trials: list[Trial]) -> list[TrialResult]:
-        results: dict[str, TrialResult] = {}
+    def _run_stage(self, trials: list[Trial]) -> list[Outcome]:
+        outcomes: dict[str, Outcome] = {}
         missing: dict[str, Trial] = {}
         for trial in trials:
             if trial.key in missing:
                 self.watcher.finished_trial()
             elif found := self._find(trial.key):
-                results[trial.key] = found
+                outcomes[trial.key] = found
                 self.watcher.finished_trial()
             else:
                 missing[trial.key] = trial
-        for trial, result in self.executor.run(list(missing.values())) if missing else ():
-            results[trial.key] = self._results[trial.key] = result
+        for trial, outcome in self.backend.run(list(missing.values())) if missing else ():
+            outcomes[trial.key] = self._outcomes[trial.key] = outcome
             self._known.add(trial.key)
             self.watcher.finished_trial()
-        return [results[trial.key] for trial in trials]
+        return [outcomes[trial.key] for trial in trials]
 
-    def _find(self, key: str) -> TrialResult | None:
-        result = self._results.get(key)
-        if result is None and self.store and (result := self.store.get(key, self.watcher.note)):
-            self._results[key] = result
+    def _find(self, key: str) -> Outcome | None:
+        outcome = self._outcomes.get(key)
+        if outcome is None and self.store and (outcome := self.store.get(key, self.watcher.note)):
+            self._outcomes[key] = outcome
             self.reused += key not in self._known
             self._known.add(key)
-        return result
+        return outcome

@@ -13,15 +13,17 @@ from torch import Tensor
 from fedgauge.engines.engine import Engine
 from fedgauge.engines.torch.batched import BatchedEngine
 from fedgauge.engines.torch.merging import Call, DeferringEngine, Merger
-from fedgauge.execution import executor
-from fedgauge.execution.executor import Watcher, run_and_store
 from fedgauge.execution.footprint import device_of
 from fedgauge.execution.stackable import most_at_once
-from fedgauge.execution.store import TrialStore
-from fedgauge.execution.trial import Trial, TrialResult
+from fedgauge.execution.store import TrialStore, run_and_store
+from fedgauge.execution.trial import Trial
 from fedgauge.execution.turns import Turns
+from fedgauge.execution.watcher import Watcher
+from fedgauge.learners import NetworkLearner
+from fedgauge.learners.outcome import Outcome
+from fedgauge.training.loop import Runtime
 
-_Running = Turns[Call, Tensor, TrialResult]
+_Running = Turns[Call, Tensor, Outcome]
 
 
 class TrialStack:
@@ -31,12 +33,12 @@ class TrialStack:
         self._store, self._watcher = store, watcher
         self._waiting, self._most = deque(trials), most_at_once(trials[0])
         # Equal data must also be the same tensors, for calls to be joined.
-        self._federation, self._device = trials[0].federation, device_of(trials[0])
+        self._sites, self._device = trials[0].sites, device_of(trials[0])
         self._running: dict[Trial, _Running] = {}
         self._done: dict[Trial, float] = {}
         self._merger: Merger | None = None
 
-    def run(self) -> Generator[tuple[Trial, TrialResult | Exception], None, None]:
+    def run(self) -> Generator[tuple[Trial, Outcome | Exception], None, None]:
         """Each trial as it ends, with its stored result or its error."""
         try:
             while self._waiting or self._running:
@@ -55,7 +57,7 @@ class TrialStack:
 
     def _give_turn(
         self, trial: Trial, answer: Tensor | Exception | None
-    ) -> Iterator[tuple[Trial, TrialResult | Exception]]:
+    ) -> Iterator[tuple[Trial, Outcome | Exception]]:
         turns = self._running[trial]
         turns.resume(answer)
         if turns.question:
@@ -63,7 +65,7 @@ class TrialStack:
         del self._running[trial]
         self._done.pop(trial, None)
         outcome = turns.result or turns.error
-        if not isinstance(outcome, TrialResult | Exception):
+        if not isinstance(outcome, Outcome | Exception):
             raise outcome or AssertionError("a trial ended without an outcome")
         yield trial, outcome
 
@@ -75,10 +77,13 @@ class TrialStack:
 
     def _train(
         self, trial: Trial, stream: AbstractContextManager[object], turns: _Running
-    ) -> TrialResult:
+    ) -> Outcome:
+        learner = trial.learner
+        assert isinstance(learner, NetworkLearner)
+
         def on_round(rounds: int) -> None:
             turns.stop_if_abandoned()
-            self._done[trial] = rounds / trial.settings["rounds"]
+            self._done[trial] = rounds / learner.round_budget
             labels = {each.label for each in self._running}
             label = trial.label if len(labels) == 1 else f"{len(self._running)} trials"
             self._watcher.working_on(label, sum(self._done.values()))
@@ -91,8 +96,10 @@ class TrialStack:
             return DeferringEngine(engine, turns.ask)
 
         # Trials share their algorithm, and a user's own may keep notes on itself.
-        own = replace(trial, federation=self._federation, algorithm=copy.deepcopy(trial.algorithm))
-        options = {"threads": 1, "on_round": on_round, "_wrap_engine": deferring}
-        every, note = executor.CHECKPOINT_SECONDS, self._watcher.note
+        copied = replace(learner, algorithm=copy.deepcopy(learner.algorithm))
+        own, runtime = (
+            replace(trial, sites=self._sites, learner=copied),
+            Runtime(1, on_round, None, deferring),
+        )
         with stream:
-            return run_and_store(own, trial.key, self._store, every, note, **options)
+            return run_and_store(own, trial.key, self._store, self._watcher.note, runtime)

@@ -13,6 +13,7 @@ from fedgauge.errors import FedgaugeError
 from fedgauge.execution.footprint import device_of
 from fedgauge.execution.identity import digest
 from fedgauge.execution.trial import Trial
+from fedgauge.learners import NetworkLearner
 
 LIMIT_VARIABLE = "FEDGAUGE_STACKED_TRIALS"
 _LIMIT_ON_A_GPU = 32
@@ -27,24 +28,31 @@ def divide(trials: Sequence[Trial]) -> tuple[list[list[Trial]], list[Trial]]:
     groups: dict[Hashable, list[Trial]] = {}
     for trial in trials:
         key: Hashable = trial
-        if most_at_once(trial) > 1:
-            objective = digest([trial.settings.get(name) for name in ("loss", "class_weights")])
-            engine = trial.settings.get("engine", "auto"), device_of(trial)
-            key = trial.federation.fingerprint, architecture(trial.model), objective, engine
+        if isinstance(learner := trial.learner, NetworkLearner) and most_at_once(trial) > 1:
+            own = learner.settings
+            objective = digest([type(learner), own.loss, own.class_weights, own.ignore_label])
+            key = (
+                trial.sites.fingerprint,
+                architecture(learner.model),
+                objective,
+                own.engine,
+                device_of(trial),
+            )
         groups.setdefault(key, []).append(trial)
     alone = [group[0] for group in groups.values() if len(group) == 1]
     return [group for group in groups.values() if len(group) > 1], alone
 
 
 def most_at_once(trial: Trial) -> int:
-    device, engine = device_of(trial), trial.settings.get("engine", "auto")
+    if not isinstance(learner := trial.learner, NetworkLearner):
+        return 1
+    device, engine = device_of(trial), learner.settings.engine
     on_gpu = device.type == "cuda"
     limit = _limit(default=_LIMIT_ON_A_GPU if on_gpu else 1)
     if limit == 1 or not (engine == "batched" or (on_gpu and engine == "auto")):
         return 1
-    federation = trial.federation
-    clients = len(federation.clients) + (len(federation.unseen.clients) if federation.unseen else 0)
-    weights = sum(p.nbytes for p in trial.model.parameters() if p.requires_grad)
+    clients = len(trial.sites.about.clients) + len(trial.sites.about.unseen)
+    weights = sum(p.nbytes for p in learner.model.parameters() if p.requires_grad)
     each = max(1, _ROWS_PER_CLIENT * clients * weights)
     return max(1, min(limit, int(_SHARE_OF_MEMORY * total_memory(device) / each)))
 

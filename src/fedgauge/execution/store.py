@@ -3,24 +3,30 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fedgauge._files import FORMAT, check_format, write_atomically, writing
 from fedgauge.data.split import Array
 from fedgauge.errors import FedgaugeError
-from fedgauge.execution.trial import Checkpoint, TrialResult
-from fedgauge.scoring.predictions import Predictions
-from fedgauge.training.checkpoint_format import Packed
+from fedgauge.execution.trial import Trial
+from fedgauge.learners.outcome import ModelScore, Outcome
+from fedgauge.training.checkpoint import Checkpointer
+from fedgauge.training.checkpoint_format import Packed, pack, unpack
+from fedgauge.training.loop import Runtime
+
+CHECKPOINT_SECONDS = 30.0
 
 
 class TrialStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
+        self.checkpoint_seconds = CHECKPOINT_SECONDS
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{key}.safetensors"
@@ -28,20 +34,37 @@ class TrialStore:
     def _checkpoint_path(self, key: str) -> Path:
         return self._folder / f"{key}.checkpoint.safetensors"
 
-    def put(self, key: str, result: TrialResult) -> None:
-        _write(self._path(key), Packed(*_flatten(result)))
+    def put(self, key: str, outcome: Outcome) -> None:
+        _write(self._path(key), pack(outcome))
         with writing(self._folder):
             self._checkpoint_path(key).unlink(missing_ok=True)
 
-    def get(self, key: str, report: Callable[[str], None]) -> TrialResult | None:
+    def get(self, key: str, report: Callable[[str], None]) -> Outcome | None:
         found = _read(self._path(key), report)
-        return _restore(found.facts, found.arrays) if found else None
+        return unpack(found, torch.device("cpu"), Outcome, ModelScore) if found else None
 
     def put_checkpoint(self, key: str, checkpoint: Packed) -> None:
         _write(self._checkpoint_path(key), checkpoint)
 
     def get_checkpoint(self, key: str, report: Callable[[str], None]) -> Packed | None:
         return _read(self._checkpoint_path(key), report)
+
+
+def run_and_store(
+    trial: Trial,
+    key: str,
+    store: TrialStore | None,
+    report: Callable[[str], None],
+    runtime: Runtime,
+) -> Outcome:
+    """From the trial's checkpoint if it has one, saving another now and then."""
+    if store is None:
+        return trial.run(runtime)
+    save, saved = partial(store.put_checkpoint, key), store.get_checkpoint(key, report)
+    checkpointer = Checkpointer(save, store.checkpoint_seconds, saved)
+    outcome = trial.run(replace(runtime, checkpointer=checkpointer))
+    store.put(key, outcome)
+    return outcome
 
 
 def _write(path: Path, content: Packed) -> None:
@@ -76,30 +99,3 @@ def _checksum(path: Path, text: str, arrays: Mapping[str, Array]) -> str:
         total.update(f"{name}{array.dtype}{array.shape}".encode())
         total.update(array.tobytes())
     return total.hexdigest()
-
-
-def _flatten(result: TrialResult) -> tuple[dict[str, Any], dict[str, Array]]:
-    facts = dict(vars(result))
-    arrays: dict[str, Array] = {}
-    for table in ("by_round", "by_client"):
-        arrays |= {f"{table}.{name}": column for name, column in facts[table].items()}
-        facts[table] = list(facts[table])
-    facts["checkpoints"] = {}
-    for model, checkpoint in result.checkpoints.items():
-        facts["checkpoints"][model] = vars(checkpoint) | {"test": None}
-        if test := checkpoint.test:
-            arrays |= {f"{model}.{name}": getattr(test, name) for name in _PREDICTION_ARRAYS}
-    return facts, {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-
-
-def _restore(facts: dict[str, Any], arrays: Mapping[str, Array]) -> TrialResult:
-    for table in ("by_round", "by_client"):
-        facts[table] = {name: arrays[f"{table}.{name}"] for name in facts[table]}
-    for model, checkpoint in facts["checkpoints"].items():
-        if f"{model}.outputs" in arrays:
-            checkpoint["test"] = Predictions(*(arrays[f"{model}.{n}"] for n in _PREDICTION_ARRAYS))
-        facts["checkpoints"][model] = Checkpoint(**checkpoint)
-    return TrialResult(**facts)
-
-
-_PREDICTION_ARRAYS = ("outputs", "targets", "sizes")

@@ -6,7 +6,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from functools import lru_cache
 from types import ModuleType
 
@@ -18,16 +17,18 @@ from fedgauge.errors import FedgaugeWarning
 from fedgauge.execution.footprint import data_bytes
 from fedgauge.execution.origins import is_own
 from fedgauge.execution.trial import Trial
+from fedgauge.sites.simulated import SimulatedSites
+from fedgauge.sites.sites import Sites
 
 _REGISTRY_LOCK = threading.Lock()
 _DATA_KEPT = 2**29
 """Bytes of the federations last used that a receiver holds on to, besides the current one."""
-_federations: dict[str, Federation] = {}
+_kept: dict[str, Sites] = {}
 
 
 def parcel(trial: Trial) -> bytes:
     """Everything but the data. The user's code goes along, since no one else could import it."""
-    parts = {f.name: getattr(trial, f.name) for f in fields(trial) if f.name != "federation"}
+    parts = trial.label, trial.learner, trial.scorer
     numerics = torch.get_default_dtype(), torch.get_float32_matmul_precision()
     with _REGISTRY_LOCK:
         registered = cloudpickle.list_registry_pickle_by_value()
@@ -59,23 +60,23 @@ def _own_modules(loaded: int) -> list[ModuleType]:
     ]
 
 
-def remembered(fingerprint: str, offered: Federation | None) -> Federation | None:
+def remembered(fingerprint: str, offered: Federation | None) -> Sites | None:
     """The copy that this process has already turned into tensors, or else the one offered."""
-    federation = _federations.pop(fingerprint, offered)
-    if federation is not None:
-        while sum(map(data_bytes, _federations.values())) > _DATA_KEPT:
-            del _federations[next(iter(_federations))]
-        _federations[fingerprint] = federation
-    return federation
+    sites = _kept.pop(fingerprint, None) or (SimulatedSites(offered) if offered else None)
+    if sites is not None:
+        while sum(data_bytes(each.gathered()) for each in _kept.values()) > _DATA_KEPT:
+            del _kept[next(iter(_kept))]
+        _kept[fingerprint] = sites
+    return sites
 
 
 @contextmanager
-def opened(sent: bytes, federation: Federation) -> Iterator[Trial]:
+def opened(sent: bytes, sites: Sites) -> Iterator[Trial]:
     """The trial, under the sender's numerical settings."""
-    parts, (dtype, precision) = pickle.loads(sent)
+    (label, learner, scorer), (dtype, precision) = pickle.loads(sent)
     torch.set_default_dtype(dtype)
     torch.set_float32_matmul_precision(precision)
     with warnings.catch_warnings():
         # The sender has seen these when it rehearsed the trial.
         warnings.simplefilter("ignore", FedgaugeWarning)
-        yield Trial(federation=federation, **parts)
+        yield Trial(label, sites, learner, scorer)

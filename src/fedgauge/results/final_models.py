@@ -1,14 +1,18 @@
-"""Refits the chosen algorithm on all rows, once everything has been chosen and scored."""
+"""Refits the chosen candidate on all rows, once everything has been chosen and scored."""
 
 from torch import Tensor, nn
 
-from fedgauge.data.transforms.rebuild import all_clients, merge_into_training
+from fedgauge.algorithms.knn_per import _Memory
+from fedgauge.data.transforms.rebuild import merge_into_training
 from fedgauge.errors import FedgaugeError
+from fedgauge.learners import Fitted
 from fedgauge.models.network import WithReadout
 from fedgauge.results.model_files import SavedModels, describe_architecture
-from fedgauge.selection.comparison import Comparison, Pick
-from fedgauge.selection.procedure import needs_validation_rows, refit
-from fedgauge.training.run import Run
+from fedgauge.selection.choosing import Pick
+from fedgauge.selection.comparison import Comparison
+from fedgauge.sites.simulated import SimulatedSites
+from fedgauge.sites.sites import Sites
+from fedgauge.training.loop import Runtime
 
 
 def fit_final_models(
@@ -17,14 +21,16 @@ def fit_final_models(
     """`chosen` for known clients, and the best global model for any other."""
     if chosen is None:
         raise FedgaugeError("every algorithm diverged")
-    federation = merge_into_training(comparison.federation, "validation", "test")
-    if needs_validation_rows(chosen.attempt):
-        federation = chosen.attempt.trial.federation
+    sites: Sites = SimulatedSites(merge_into_training(comparison.federation, "validation", "test"))
+    if chosen.attempt.learner.reads_validation_rows:
+        sites = chosen.fold.choosing()
+    federation = sites.gathered()
 
-    def train(pick: Pick) -> Run:
-        return refit(pick, federation).train(threads=threads)
+    def fit(pick: Pick) -> Fitted:
+        return pick.learner_for(sites.about, pick.attempt.seed).fit_under(sites, Runtime(threads))
 
-    clients = list(all_clients(federation))
+    clients = [*sites.about.clients, *sites.about.unseen]
+    blanks: dict[str, nn.Module] = {}
     personal: dict[str, Tensor] = {}
     facts: dict[str, object] = {
         "task": federation.task,
@@ -37,6 +43,7 @@ def fit_final_models(
     }
 
     def about(pick: Pick, module: nn.Module) -> dict[str, object]:
+        blanks[pick.model] = module
         return {
             "algorithm": pick.label,
             "settings": dict(pick.attempt.resolved),
@@ -44,11 +51,11 @@ def fit_final_models(
         }
 
     if chosen.model == "personal":
-        run = train(chosen)
+        fitted = fit(chosen)
         served: list[str] = []
         for client in clients:
             try:
-                module = run.personal_model(client)
+                module = fitted.module(client)
             except FedgaugeError:
                 if client in federation.train:
                     raise
@@ -60,16 +67,18 @@ def fit_final_models(
             chosen, module.model if isinstance(module, WithReadout) else module
         )
         if isinstance(module, WithReadout):
-            if chosen.attempt.trial.algorithm.name != "knn_per":
+            if not isinstance(module.readout, _Memory):
                 raise FedgaugeError(f"{chosen.label}'s personal models are more than weights")
             facts["last_layer"] = module.last_layer
     shared: dict[str, Tensor] = {}
     if fallback := chosen if chosen.model == "global" else comparison.best_global:
-        run = train(fallback)
-        if run.status == "ok" or fallback is chosen:
-            module = run.global_model()
+        try:
+            module = fit(fallback).module(None)
             shared, facts["global"] = _weights(module), about(fallback, module)
-    return SavedModels(facts, personal, shared, chosen.attempt.trial.model)
+        except FedgaugeError:
+            if fallback is chosen:
+                raise
+    return SavedModels(facts, personal, shared, blanks)
 
 
 def _weights(module: nn.Module) -> dict[str, Tensor]:

@@ -1,9 +1,10 @@
 """Final models as safetensors, with what is needed to feed them and to read their outputs."""
 
 import copy
+import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from fedgauge.errors import FedgaugeError, unknown
 from fedgauge.models.copying import for_predicting
 from fedgauge.models.network import WithReadout
 
+_FILES = ("personal.safetensors", "global.safetensors")
 _FACTS = ("task", "class_names", "target_scale", "preprocessing", "clients", "personal", "global")
 
 
@@ -50,8 +52,8 @@ class SavedModels:
     personal: Mapping[str, Tensor]
     """Keyed "<client's position>/<name in its state_dict>", so names never become file names."""
     shared: Mapping[str, Tensor]
-    given: nn.Module | None = None
-    """The user's own model, known until the result is saved."""
+    blanks: Mapping[str, nn.Module] = field(default_factory=dict)
+    """A "global" and a "personal" module to fill, which are known until the result is saved."""
 
     @cached_property
     def _by_client(self) -> dict[str, dict[str, Tensor]]:
@@ -85,7 +87,7 @@ class SavedModels:
     def _blank(self, which: str, given: nn.Module | None) -> nn.Module:
         architecture = self.facts[which]["architecture"]
         if given is None and architecture is None:
-            given = self.given
+            given = self.blanks.get(which)
         if isinstance(given, nn.Module):
             return copy.deepcopy(given)
         if given is not None:
@@ -98,9 +100,14 @@ class SavedModels:
         return _build(architecture)
 
     def write(self, folder: Path) -> None:
-        write_atomically(folder / "personal.safetensors", save(dict(self.personal)))
-        write_atomically(folder / "global.safetensors", save(dict(self.shared)))
-        facts = json.dumps({"format": FORMAT, **self.facts}, indent=2)
+        files = {
+            name: save(dict(own))
+            for name, own in zip(_FILES, (self.personal, self.shared), strict=True)
+        }
+        for name, content in files.items():
+            write_atomically(folder / name, content)
+        checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        facts = json.dumps({"format": FORMAT, **self.facts, "checksums": checksums}, indent=2)
         write_atomically(folder / "models.json", facts + "\n")
 
     @classmethod
@@ -110,10 +117,15 @@ class SavedModels:
         facts, weights = read_json(folder / "models.json"), []
         if missing := [key for key in _FACTS if key not in facts]:
             raise FedgaugeError(f"{folder / 'models.json'} is damaged: it lacks {missing[0]!r}")
-        for path in (folder / "personal.safetensors", folder / "global.safetensors"):
+        for path in (folder / name for name in _FILES):
             try:
-                weights.append(load(path.read_bytes()))
-            except (OSError, SafetensorError) as error:
+                content = path.read_bytes()
+                checksum = hashlib.sha256(content).hexdigest()
+                # Folders from before checksums were kept have none.
+                if facts.get("checksums", {}).get(path.name, checksum) != checksum:
+                    raise ValueError("its checksum differs")
+                weights.append(load(content))
+            except (OSError, SafetensorError, ValueError, AttributeError) as error:
                 raise FedgaugeError(
                     f"{path} is missing or damaged; repeat the command that made the folder"
                 ) from error

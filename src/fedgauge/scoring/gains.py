@@ -1,51 +1,68 @@
-"""Each client's gain from personalizing, with an interval that allows for few test rows."""
+"""Who is helped and who is harmed, by estimates shrunk toward the clients' common gain.
+
+With a handful of rows each, raw differences would call half the clients harmed.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+from scipy import special
 
-from fedgauge.data.split import Array, expand_ranges
-from fedgauge.scoring.metrics import Scorer
-from fedgauge.scoring.predictions import Predictions
+from fedgauge.data.split import Array, Indices
+from fedgauge.scoring.jackknife import CONFIDENCE, Gain
+from fedgauge.scoring.predictions import ratio
 
-_GROUPS = 10
-_POOLED_ROWS = 200
-"""A client needs this many rows for its own noise to count as much as that of all clients."""
+_POOLED_UNITS = 200
+"""A client needs this many units for its own noise to count as much as that of all clients."""
+_FALSE_OUTLIERS = 0.01
+"""The chance that any of a set of like clients is taken to be unlike the others."""
 _SPREADS = 200
 
 
-def shrunken_gains(after: Predictions, before: Predictions, scorer: Scorer) -> tuple[Array, Array]:
-    """Estimates, positive when `after` is better, and their standard deviations; NaN if unscored.
+@dataclass(frozen=True)
+class ClientGains:
+    """NaN, and "unscored", for clients without a test score."""
 
-    With a handful of rows each, raw differences would call half the clients harmed.
-    """
+    estimate: Array
+    low: Array
+    high: Array
 
-    def gains(kept: Array) -> Array:
-        difference = scorer.per_client(after.rows(kept)) - scorer.per_client(before.rows(kept))
-        return scorer.sign * difference  # type: ignore[no-any-return]
+    @property
+    def outcome(self) -> Array:
+        cases = [np.isnan(self.estimate), self.low > 0, self.high < 0]
+        return np.select(cases, ["unscored", "helped", "harmed"], "undetermined")
 
-    group = expand_ranges(np.zeros_like(after.sizes), after.sizes) % _GROUPS
-    raw = gains(group >= 0)
-    left_out = np.array([gains(group != one) for one in range(_GROUPS)])
-    usable = np.ma.masked_array(left_out, np.isnan(left_out) | (np.c_[:_GROUPS] >= after.sizes))
-    degrees = np.maximum(usable.count(axis=0) - 1, 0)
-    return shrink(raw, after.sizes * degrees * usable.var(axis=0).filled(0), degrees, after.sizes)
+    def share(self, outcome: str) -> float:
+        return float((self.outcome == outcome).sum() / (self.outcome != "unscored").sum())
 
 
-def shrink(raw: Array, per_row: Array, degrees: Array, rows: Array) -> tuple[Array, Array]:
-    """The same, from raw gains and the variance of one row that each client's own rows show."""
-    scored = ~np.isnan(raw)
-    estimates, deviations = np.full((2, len(raw)), np.nan)
-    raw, per_row, degrees, rows = (values[scored] for values in (raw, per_row, degrees, rows))
-    noise = np.full(len(raw), np.inf)
-    if degrees.any():
-        # Mostly pooled: few rows show noise only where they show a gain, which would hide gains.
-        pooled = np.average(per_row, weights=degrees)
-        moderated = (rows * per_row + _POOLED_ROWS * pooled) / (rows + _POOLED_ROWS)
-        # n rows cannot set a client more than √n standard errors apart, however odd they are.
-        noise = np.maximum(moderated, (raw - raw.mean()) ** 2) / rows
-    if scored.any():
-        estimates[scored], deviations[scored] = _posterior(raw, noise)
-    return estimates, deviations
+def client_gains(gain: Gain) -> ClientGains:
+    scored = ~np.isnan(gain.by_client)
+    estimate, deviation = np.full((2, len(scored)), np.nan)
+    raw, units = gain.by_client[scored], gain.client_units[scored]
+    estimate[scored], deviation[scored] = _shrunk(raw, gain.client_variances[scored], units)
+    half = special.ndtri((1 + CONFIDENCE) / 2) * deviation
+    return ClientGains(estimate, estimate - half, estimate + half)
+
+
+def _shrunk(raw: Array, variances: Array, units: Indices) -> tuple[Array, Array]:
+    """Estimates and their standard deviations."""
+    degrees = units - 1
+    if not degrees.any():
+        return raw, np.full(len(raw), np.inf)
+    # Mostly pooled: few rows show noise only where they show a gain, which would hide gains.
+    pooled = np.average(variances * units, weights=degrees)
+    moderated = (units**2 * variances + _POOLED_UNITS * pooled) / (units + _POOLED_UNITS)
+    # n rows cannot set a client more than √n standard errors apart, however odd they are.
+    noise = np.maximum(moderated, (raw - raw.mean()) ** 2) / units
+    estimate, deviation = _posterior(raw, noise)
+
+    # A client that is plainly unlike the others, by their noise or by its own, borrows nothing.
+    distance, tail = np.abs(raw - np.median(raw)), 1 - _FALSE_OUTLIERS / 2 / len(raw)
+    is_apart = distance > special.ndtri(tail) * np.sqrt(pooled / units)
+    is_apart |= ratio(distance, np.sqrt(variances)) > special.stdtrit(degrees, tail)
+    own_deviation = np.sqrt(np.maximum(noise, variances))
+    return np.where(is_apart, raw, estimate), np.where(is_apart, own_deviation, deviation)
 
 
 def _posterior(raw: Array, noise: Array) -> tuple[Array, Array]:
@@ -62,7 +79,7 @@ def _posterior(raw: Array, noise: Array) -> tuple[Array, Array]:
     centre = (precision * raw).sum(axis=1, keepdims=True) / total
     fit = (np.log(precision) - precision * (raw - centre) ** 2).sum(axis=1, keepdims=True)
     # The grid is finer near zero, where a cell's width goes as the root of τ.
-    weights = softmax((fit - np.log(total) + np.log(spread)) / 2)
+    weights = special.softmax((fit - np.log(total) + np.log(spread)) / 2)
     pull = noise * precision
     means = raw + pull * (centre - raw)
     mean = (weights * means).sum(axis=0)

@@ -89,6 +89,11 @@ METRICS = {
 MetricChoice = str | Metric | MetricFunction | None
 
 
+def task_implied_by(metric: object) -> Literal["regression"] | None:
+    """A table's whole numbers pass for classes, unless they are to be scored by their errors."""
+    return "regression" if isinstance(metric, str) and metric in METRICS["regression"] else None
+
+
 def resolve_metric(
     metric: MetricChoice, task: str, outputs: Tensor, targets: Tensor, form: Form
 ) -> Scorer:

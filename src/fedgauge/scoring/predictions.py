@@ -1,5 +1,6 @@
 """A model's outputs on many clients' rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -57,3 +58,7 @@ def ratio(top: Array, bottom: Array) -> Array:
     """NaN, meaning undefined, where `bottom` is 0."""
     result: Array = np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom != 0)
     return result
+
+
+Repeats = Sequence[Predictions]
+"""Predictions for the same test rows, one for each seed; empty if there are none."""

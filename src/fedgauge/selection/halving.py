@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise, product
 
-from fedgauge.selection.search import Search, Setting
+from fedgauge.learners.learner import Setting
+from fedgauge.selection.candidate import Candidate
 
 FACTOR = 3
 """Each stage keeps a third of the settings, and trains them three times as long."""
@@ -26,21 +27,24 @@ def stage_sizes(entrants: int) -> list[int]:
     return sizes
 
 
-def entrants(search: Search, alternatives: Iterable[Setting], count: int) -> list[Setting]:
+def entrants(candidate: Candidate, alternatives: Iterable[Setting], count: int) -> list[Setting]:
     """Every rate; each alternative value at each rate; the rest of the grid; finer rates."""
-    first = {name: values[0] for name, values in search.options.items()}
-    rates = sorted(search.rates)
+    main, others = candidate.main_option, candidate.other_options
+    if main is None:
+        return [{}]
+    first = {name: values[0] for name, values in others.items()}
+    rates = sorted(candidate.options[main])
     middle_first = sorted(rates, key=lambda rate: abs(rates.index(rate) - (len(rates) - 1) / 2))
-    grid = (dict(zip(first, values, strict=True)) for values in product(*search.options.values()))
+    grid = (dict(zip(first, values, strict=True)) for values in product(*others.values()))
     pairs = chain(
-        ((rate, first) for rate in search.rates),
+        ((rate, first) for rate in candidate.options[main]),
         product(middle_first, alternatives),
         ((rate, change) for change in grid for rate in middle_first),
         ((rate, first) for rate in _finer(rates)),
     )
     chosen: list[Setting] = []
     for rate, change in pairs:
-        if (setting := {"lr": rate, **first, **change}) not in chosen:
+        if (setting := {main: rate, **first, **change}) not in chosen:
             chosen.append(setting)
         if len(chosen) == count:
             break
@@ -49,6 +53,12 @@ def entrants(search: Search, alternatives: Iterable[Setting], count: int) -> lis
 
 def _finer(rates: list[float]) -> Iterator[float]:
     for _ in range(_MOST_REFINEMENTS):
-        between = [float(f"{math.sqrt(low * high):.2g}") for low, high in pairwise(rates)]
-        yield from between
-        rates = sorted({*rates, *between})
+        new = [rate for gap in pairwise(rates) for rate in between(*gap)]
+        yield from new
+        rates = sorted({*rates, *new})
+
+
+def between(low: float, high: float) -> list[float]:
+    """Halfway on a log scale, to two digits, if that lies between them."""
+    middle = float(f"{math.sqrt(low * high):.2g}")
+    return [middle] if low < middle < high else []

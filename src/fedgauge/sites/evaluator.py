@@ -12,7 +12,8 @@ from fedgauge.algorithms.core import Algorithm, Clients, FineTune, Personal, Set
 from fedgauge.algorithms.core.fine_tune import Shortened
 from fedgauge.algorithms.core.state import ClientStore
 from fedgauge.data.arrays import NO_LABEL
-from fedgauge.data.split import Array, Indices
+from fedgauge.data.split import Array, Indices, expand_ranges, starts_of
+from fedgauge.data.splitting.parts import scored_units
 from fedgauge.engines.allocation import Collector
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.shuffling import steps_per_epoch
@@ -193,8 +194,10 @@ class Evaluator:
             *(self._validate(server, store, indices, share) for share in SHARES), strict=True
         )
         population = self.setup.population
-        row_ids = population.parts["validation"].index(indices)
-        lengths = choose_lengths(tried, self.scorer, indices < population.training, row_ids)
+        sizes = population.parts["validation"].sizes
+        listed = expand_ranges(starts_of(sizes)[indices], sizes[indices])
+        units = scored_units(self.setup.federation, "validation")[listed]
+        lengths = choose_lengths(tried, self.scorer, indices < population.training, units)
         return lengths, sum(costs)
 
     def _validate(

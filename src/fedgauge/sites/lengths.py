@@ -25,13 +25,13 @@ class Lengths:
 
 
 def choose_lengths(
-    tried: Sequence[Predictions], scorer: Scorer, is_training: Array, row_ids: Indices
+    tried: Sequence[Predictions], scorer: Scorer, is_training: Array, units: Indices
 ) -> Lengths:
     """`tried` has the validation predictions at each of `SHARES`.
 
-    Folds go by `row_ids`, so that a row which clients share is held out for all of them at once.
+    Folds go by `units`, so that a group, or a row that clients share, is held out whole.
     """
-    first, folds = tried[0], row_ids % _FOLDS
+    first, folds = tried[0], units % _FOLDS
     outputs = first.outputs.copy()
     for fold in range(_FOLDS):
         held_out = folds == fold

@@ -1,5 +1,7 @@
 """Sites whose rows all lie in this process, and which so can train as one batch."""
 
+from dataclasses import replace
+
 import numpy as np
 from torch import nn
 
@@ -46,6 +48,10 @@ class SimulatedSites(Sites):
 
     def gathered(self) -> Federation:
         return self._federation
+
+    def without_test_rows(self) -> Sites:
+        federation = self._federation
+        return SimulatedSites(replace(federation, test=federation.test.where(False), unseen=None))
 
     def ask(self, question: Question[Answer], *, unseen_too: bool = False) -> Answers[Answer]:
         groups = groups_of(self._federation) if unseen_too else [self._federation]

@@ -67,5 +67,9 @@ class Sites(ABC):
         """For the "validation" or "test" rows of the training and then the unseen clients."""
 
     @abstractmethod
+    def without_test_rows(self) -> "Sites":
+        """Also without the unseen clients."""
+
+    @abstractmethod
     def gathered(self) -> Federation:
         """All rows in one place. Only a simulation can give that, for its pooled references."""

@@ -1,8 +1,9 @@
-"""Turns a validated study into the objects that training takes."""
+"""Turns a validated study into the candidates and the fold that the procedure takes."""
 
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
@@ -11,14 +12,25 @@ from torch import nn
 
 from fedgauge import _random, models
 from fedgauge._explaining import explained
-from fedgauge.algorithms import Algorithm
+from fedgauge.algorithms import Algorithm, Separate
 from fedgauge.algorithms.core import FineTune
 from fedgauge.algorithms.registry import BUILT_IN
 from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeError, check_choice
+from fedgauge.learners import Learner, NetworkLearner
+from fedgauge.learners.plain import field_values
 from fedgauge.models.seeding import seeded
-from fedgauge.selection.search import Search, default_options, field_values
-from fedgauge.settings import Participation
+from fedgauge.selection.attempts import Protocol
+from fedgauge.selection.candidate import (
+    Candidate,
+    ModelMaker,
+    default_options,
+    learner_candidate,
+    network_candidate,
+)
+from fedgauge.selection.folds import as_given
+from fedgauge.selection.procedure import Procedure
+from fedgauge.settings import Participation, Settings
 from fedgauge.studyfile.imports import import_object
 from fedgauge.studyfile.spec import Study, TrainingSection
 from fedgauge.switch import RULES
@@ -40,7 +52,22 @@ OWN_TRAINING_KEYS = (
 """What one algorithm may set for itself. Rounds, clients and the loss stay the same for all."""
 
 
-def build_model(study: Study, federation: Federation, seed: int) -> nn.Module:
+def procedure_of(study: Study) -> Procedure:
+    """With its data loaded and its models built."""
+    models: dict[int, nn.Module] = {}
+    candidates = candidates_of(study, lambda about, seed: models[seed])
+    with explained("data: "):
+        design = as_given(study.data.load(), study.seeds)
+    with explained("model: "):
+        models |= {seed: _model(study, design.federation, seed) for seed in study.seeds}
+    sites, settings = design.folds[0].choosing(), replace(_settings(study), switch=None)
+    scorer = sites.enrol(models[study.seeds[0]], Separate(), settings).evaluator.scorer
+    tuning, is_best = study.tuning, study.tuning.round == "best"
+    protocol = Protocol(scorer, tuning.search, tuning.trials, is_best, study.training.match)
+    return Procedure(design, candidates, protocol)
+
+
+def _model(study: Study, federation: Federation, seed: int) -> nn.Module:
     section, inputs, outputs = study.model, federation.input_shape, federation.outputs
     if section.kind == "cnn":
         return models.cnn(inputs, outputs, seed=seed)
@@ -60,25 +87,23 @@ def build_model(study: Study, federation: Federation, seed: int) -> nn.Module:
     return model
 
 
-def build_searches(study: Study) -> list[Search]:
-    shared = _train_arguments(study)
-    searches = []
+def candidates_of(study: Study, model: ModelMaker) -> list[Candidate]:
+    shared, candidates = _settings(study), []
     tables: dict[str, dict[str, Any]] = {"separate": {}, **study.algorithms}
     for label, table in tables.items():
         with explained(f"algorithms.{label}: "):
-            searches.append(_search(label, dict(table), study, shared))
-    if not searches[0].is_baseline:
+            candidates.append(_candidate(label, dict(table), study, shared, model))
+    if not candidates[0].is_baseline:
         raise FedgaugeError(
             "algorithms.separate is the baseline; for the paper's form add separate_matched"
         )
-    return searches
+    return candidates
 
 
-def _train_arguments(study: Study) -> dict[str, Any]:
+def _settings(study: Study) -> Settings:
     given = study.training.model_dump(exclude={"lr", "match"})
     clients = [given.pop(key) for key in ("participation", "availability", "dropout", "stragglers")]
     given |= {
-        "participation": Participation(*clients),
         "batch_size": _as_argument("batch_size", given["batch_size"]),
         "loss": _name_or_code(given["loss"], study.folder),
         "metric": _name_or_code(study.metric, study.folder),
@@ -90,7 +115,8 @@ def _train_arguments(study: Study) -> dict[str, Any]:
             settings = dict(study.switch)
             check_choice("rule", rule := settings.pop("rule", "auto"), RULES)
             given["switch"] = _construct(RULES[rule], settings)
-    return given
+    with explained("training: "):
+        return Settings(participation=Participation(*clients), **given)
 
 
 def _fine_tuning(table: Any) -> FineTune:
@@ -109,47 +135,56 @@ def _as_argument(key: str, value: Any) -> Any:
     return None if (key, value) == ("batch_size", "all") else value
 
 
-def _search(label: str, table: dict[str, Any], study: Study, shared: Mapping[str, Any]) -> Search:
+def _candidate(
+    label: str, table: dict[str, Any], study: Study, shared: Settings, model: ModelMaker
+) -> Candidate:
     """A list is a set of values to try; a single value is fixed."""
     kind, defaults = _find(table.pop("use", label), study.folder)
     # Training alone sends nothing, so its rounds are no budget that others must share.
-    own_keys = [*OWN_TRAINING_KEYS, *["rounds"] * (label == "separate")]
+    own_keys = [*OWN_TRAINING_KEYS, *["rounds"] * (label == "separate"), "personalization"]
     for key in table:
-        check_choice("key", key, ["use", *_field_names(kind), *own_keys, "personalization"])
+        check_choice(
+            "key", key, ["use", *_field_names(kind), *own_keys * issubclass(kind, Algorithm)]
+        )
     if "personalization" in table:
-        shared = {**shared, "personalization": _fine_tuning(table.pop("personalization"))}
+        shared = replace(shared, personalization=_fine_tuning(table.pop("personalization")))
     values = {key: given if isinstance(given, list) else [given] for key, given in table.items()}
     for key, choices in values.items():
         if not choices:
             raise FedgaugeError(f"{key} is an empty list")
         values[key] = [_checked(kind, key, choice, study.folder) for choice in choices]
-    rates = tuple(values.pop("lr", study.training.lr))
+    rates = values.pop("lr", study.training.lr) if issubclass(kind, Algorithm) else ()
     first = {key: choices[0] for key, choices in values.items()}
-    algorithm = _construct(
+    method = _construct(
         kind, defaults | {k: first.pop(k) for k in _field_names(kind) if k in first}
     )
-    settings = {**shared, **first}
-    options = {key: tuple(choices) for key, choices in values.items() if len(choices) > 1}
-    for key in options.keys() & field_values(algorithm):
-        for choice in options[key]:
-            replace(algorithm, **{key: choice})  # Its own checks, before anything trains.
-    own = {k: v for k, v in default_options(algorithm, settings).items() if k not in values}
-    return Search(
-        label,
-        algorithm,
-        settings,
-        rates=tuple(dict.fromkeys(rates)),
-        options=options | own,
-        listed=tuple(options),
-        keeps_curve=bool(settings["evaluate_every"]) and study.switch is None,
-    )
+    settings = replace(shared, **first)
+    listed = {key: tuple(choices) for key, choices in values.items() if len(choices) > 1}
+    for key in listed:
+        for choice in listed[key]:  # Their own checks, before anything trains.
+            replace(method if key in field_values(method) else settings, **{key: choice})
+    usual = {k: v for k, v in default_options(method, settings).items() if k not in values}
+    if isinstance(method, Learner):
+        candidate = learner_candidate(label, method, listed | usual)
+    else:
+        # Evaluations that are asked for anyway spare a further run to draw the switch curve.
+        rules = () if settings.evaluate_every and study.switch is None else None
+        learner = partial(
+            NetworkLearner, best_round=study.tuning.round == "best", curve_rules=rules
+        )
+        options = {"lr": tuple(dict.fromkeys(rates))} | listed | usual
+        forms: dict[str, ModelMaker] = {study.model.kind or "given": model}
+        candidate = network_candidate(label, method, settings, forms, options, learner)
+    return replace(candidate, listed=tuple(key for key in listed if key in candidate.other_options))
 
 
 def _find(use: Any, folder: Path) -> tuple[Any, dict[str, Any]]:
     """The algorithm's class, and the settings that its name implies."""
     if isinstance(use, str) and ":" in use:
         kind = import_object(use, folder)
-        if not (inspect.isclass(kind) and issubclass(kind, Algorithm)) or inspect.isabstract(kind):
+        if not (
+            inspect.isclass(kind) and issubclass(kind, Algorithm | Learner)
+        ) or inspect.isabstract(kind):
             raise FedgaugeError(f"{use} is not a subclass of Algorithm with a client_step")
         return kind, {}
     check_choice("algorithm", use, BUILT_IN)

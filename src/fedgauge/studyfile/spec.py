@@ -1,18 +1,23 @@
 """The keys of a study file."""
 
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from pydantic import (
     BeforeValidator,
     Field,
     SerializeAsAny,
+    StrictInt,
     ValidationInfo,
+    create_model,
     field_validator,
     model_validator,
 )
 
 from fedgauge.errors import FedgaugeError, check_choice
+from fedgauge.scoring.metrics import task_implied_by
+from fedgauge.settings import Participation, Settings
 from fedgauge.studyfile.section import DataSection, Section
 from fedgauge.studyfile.sources import SOURCES
 
@@ -23,6 +28,9 @@ _DEFAULT_ALGORITHMS = ("fedavg", "fedprox", "scaffold")
 
 def _as_list(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
+
+
+Rates = Annotated[tuple[Rate, ...], BeforeValidator(_as_list), Field(min_length=1)]
 
 
 class ModelSection(Section):
@@ -53,32 +61,34 @@ class ModelSection(Section):
         return self
 
 
-class TrainingSection(Section):
-    rounds: Count = 100
-    lr: Annotated[tuple[Rate, ...], BeforeValidator(_as_list), Field(min_length=1)] = (
-        0.01,
-        0.03,
-        0.1,
-        0.3,
-    )
-    local_epochs: Count = 2
-    local_steps: Count | None = None
-    batch_size: Count | Literal["all"] = 16
-    optimizer: Literal["sgd", "adam"] = "sgd"
-    momentum: float = Field(default=0.0, ge=0, lt=1)
-    weight_decay: float = Field(default=0.0, ge=0)
-    clip: Rate | None = None
-    lr_schedule: str = "constant"
-    loss: str | None = None
-    class_weights: Literal["balanced"] | tuple[float, ...] | None = None
-    participation: float = Field(default=1.0, gt=0, le=1)
-    availability: float | dict[str, float] = 1.0
-    dropout: float = Field(default=0.0, ge=0, lt=1)
-    stragglers: float = Field(default=0.0, ge=0, le=1)
-    evaluate_every: Count | None = None
-    match: Literal["rounds", "gradients", "bytes"] = "rounds"
-    engine: Literal["auto", "fused", "batched", "reference"] = "auto"
-    device: str = "auto"
+def _keys_of(kind: type, *without: str) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    # Else `true` would pass for a count of 1.
+    strict = {int: StrictInt, int | None: StrictInt | None}
+    return {
+        each.name: (strict.get(hints[each.name], hints[each.name]), each.default)
+        for each in fields(kind)
+        if each.name not in without
+    }
+
+
+_TRAINING_KEYS: dict[str, Any] = {
+    # The settings left out have a table or a key of their own.
+    **_keys_of(Settings, "personalization", "switch", "metric", "seed"),
+    **_keys_of(Participation, "share"),
+    # Where a file says it otherwise than Python does.
+    "rounds": (Count, 100),
+    "lr": (Rates, (0.01, 0.03, 0.1, 0.3)),
+    "batch_size": (Count | Literal["all"], Settings.batch_size),
+    "lr_schedule": (str, Settings.lr_schedule),
+    "loss": (str | None, None),
+    "class_weights": (Literal["balanced"] | tuple[float, ...] | None, None),
+    "participation": (float, Participation.share),
+    "device": (str, Settings.device),
+    "match": (Literal["rounds", "gradients", "bytes"], "rounds"),
+}
+TrainingSection: Any = create_model("TrainingSection", __base__=Section, **_TRAINING_KEYS)
+"""`[training]`. It checks the types, and `Settings` the values."""
 
 
 class TuningSection(Section):
@@ -137,6 +147,8 @@ class Study(Section):
         if "source" not in given:
             raise FedgaugeError(f"needs a key source, one of: {', '.join(SOURCES)}")
         check_choice("source", given["source"], SOURCES)
+        if given["source"] == "table" and (task := task_implied_by(info.data.get("metric"))):
+            given = {"task": task, **given}
         return SOURCES[given["source"]].model_validate(given, context=info.context)
 
     def resolved(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Nested state as JSON values and plain arrays, so that it can be stored without pickle."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,6 @@ from fedgauge.data.split import Array
 from fedgauge.scoring.predictions import Predictions
 from fedgauge.sites.evaluator import Evaluation
 from fedgauge.training.history import Record
-
-_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (Evaluation, Predictions, Record)}
 
 
 @dataclass(frozen=True)
@@ -45,15 +43,16 @@ def pack(state: Any) -> Packed:
             return [type(value).__name__, *map(encode, value)]
         if isinstance(value, dict):
             return ["dict", *map(encode, value.items())]
-        if type(value) in _CLASSES.values():
+        if is_dataclass(value):
             return [type(value).__name__, *(encode(getattr(value, f.name)) for f in fields(value))]
         raise TypeError(f"a checkpoint cannot hold a {type(value).__name__}")
 
     return Packed(encode(state), arrays)
 
 
-def unpack(packed: Packed, device: torch.device) -> Any:
-    """Tensors that were not on the CPU go to `device`."""
+def unpack(packed: Packed, device: torch.device, *dataclasses: type) -> Any:
+    """Tensors that were not on the CPU go to `device`. Only known classes are ever built."""
+    known = {kind.__name__: kind for kind in (Evaluation, Predictions, Record, *dataclasses)}
 
     def decode(value: Any) -> Any:
         match value:
@@ -68,7 +67,7 @@ def unpack(packed: Packed, device: torch.device) -> Any:
             case ["list" | "tuple" | "dict" as kind, *items]:
                 return {"list": list, "tuple": tuple, "dict": dict}[kind](map(decode, items))
             case [kind, *items]:
-                return _CLASSES[kind](*map(decode, items))
+                return known[kind](*map(decode, items))
         return value
 
     return decode(packed.facts)

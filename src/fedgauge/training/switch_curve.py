@@ -7,8 +7,10 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from fedgauge.data.split import Array
+from fedgauge.data.splitting.parts import scored_units
 from fedgauge.errors import FedgaugeError
-from fedgauge.scoring.gains import shrunken_gains
+from fedgauge.scoring.gains import client_gains
+from fedgauge.scoring.jackknife import Jackknife
 from fedgauge.scoring.predictions import MODELS, Model
 from fedgauge.sites.evaluator import SCORED_PARTS
 from fedgauge.switch import Auto, Plateau, Switch, Threshold
@@ -17,7 +19,8 @@ from fedgauge.switch.replay import Recording, replay
 from fedgauge.switch.rule import Rule
 from fedgauge.training.run import Run
 
-_Z_95 = 1.96
+_JACKKNIFE_GROUPS = 10
+"""Fewer than the verdict's, since every trial may draw a curve."""
 
 
 class Mark(TypedDict):
@@ -148,18 +151,22 @@ def _gains(run: Run) -> list[ClientGain]:
     if ("personal", "test") not in predictions:
         return []
     before, after = (predictions[model, "test"].clients(0, setup.clients) for model in MODELS)
-    gains, deviations = shrunken_gains(after, before, run._evaluator.scorer)
+    units = scored_units(setup.federation, "test")[: len(after.targets)]
+    if not len(units):
+        return []
+    jackknife = Jackknife(run._evaluator.scorer, after, units, groups=_JACKKNIFE_GROUPS)
+    gain = jackknife.gain(jackknife.score([after]), jackknife.score([before]), slice(None))
+    if gain is None:
+        return []
+    gains = client_gains(gain)
+    margins, outcomes = gains.high - gains.estimate, gains.outcome.tolist()
     return [
-        _client_gain(setup.federation.clients[at], float(gains[at]), _Z_95 * float(deviations[at]))
-        for at in np.argsort(gains, kind="stable")
-        if not np.isnan(gains[at])
+        ClientGain(
+            client=setup.federation.clients[at],
+            gain=float(gains.estimate[at]),
+            margin=float(margins[at]) if np.isfinite(margins[at]) else None,
+            status=outcomes[at],
+        )
+        for at in np.argsort(gains.estimate, kind="stable")
+        if outcomes[at] != "unscored"
     ]
-
-
-def _client_gain(client: str, gain: float, margin: float) -> ClientGain:
-    return ClientGain(
-        client=client,
-        gain=gain,
-        margin=margin if np.isfinite(margin) else None,
-        status="helped" if gain > margin else "harmed" if gain < -margin else "undetermined",
-    )

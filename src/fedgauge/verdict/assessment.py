@@ -1,17 +1,18 @@
 """Scores and paired gains for everything in a comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from fedgauge.errors import FedgaugeError
+from fedgauge.scoring.gains import ClientGains, client_gains
+from fedgauge.scoring.jackknife import Gain, Jackknife, Scores
 from fedgauge.scoring.metrics import Scorer, Weighting
-from fedgauge.scoring.predictions import Group
-from fedgauge.selection.comparison import Comparison, Contender, Pick, Repeats
-from fedgauge.verdict.paired import Gain, Jackknife, Scores
-from fedgauge.verdict.shrinkage import ClientGains, client_gains
+from fedgauge.scoring.predictions import Group, Repeats
+from fedgauge.selection.choosing import Pick
+from fedgauge.selection.comparison import Comparison, Contender
 
 Verdict = Literal["train_alone", "federate", "federate_and_personalize", "too_close"]
 
@@ -35,7 +36,9 @@ class Assessment:
         rows = next((each.personal[0] for each in self.everyone.values() if each.personal), None)
         if rows is None:
             raise FedgaugeError("nothing has a score")
-        return Jackknife(comparison.scorer, rows, comparison.units, comparison.overlap)
+        return Jackknife(
+            comparison.scorer, rows, comparison.design.units, comparison.design.overlap
+        )
 
     @cached_property
     def _known(self) -> dict[int, Scores]:
@@ -78,12 +81,12 @@ class Assessment:
             return None
         gain = self._jackknife.gain(self.scores(repeats), self.scores(over), self.span(group))
         if gain and repeats is over:
-            return Gain(0.0, (0.0, 0.0), gain.by_client, gain.client_variances)
+            return replace(gain, mean=0.0, interval=(0.0, 0.0))
         return gain
 
     def client_gains(self, repeats: Repeats) -> ClientGains | None:
         gain = self.gain(repeats)
-        return client_gains(gain, self._jackknife.units[self.span("training")]) if gain else None
+        return client_gains(gain) if gain else None
 
     @cached_property
     def federation_gain(self) -> Gain | None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.selection.comparison import Contender
-from fedgauge.selection.tuning import is_still_improving
 from fedgauge.verdict.assessment import Assessment
 
 _LOPSIDED = 0.8
@@ -22,11 +21,8 @@ def cautions(assessment: Assessment) -> Iterator[str]:
         yield from _diverged_unseen(contender)
         yield from _idle_threshold(contender)
     yield from _edges(assessment)
-    unfinished = [
-        each.label
-        for each in contenders
-        if each.tuned and each.runs and is_still_improving(each.runs[0].result, each.tuned.protocol)
-    ]
+    is_improving = assessment.comparison.protocol.is_improving
+    unfinished = [each.label for each in contenders if each.runs and is_improving(each.runs[0])]
     if unfinished:
         yield f"Validation scores were still improving at the end for {', '.join(unfinished)}."
 
@@ -64,13 +60,13 @@ def _diverged_unseen(contender: Contender) -> Iterator[str]:
 def _idle_threshold(contender: Contender) -> Iterator[str]:
     """A threshold that is met at once, or never, decided nothing."""
     for run in contender.runs:
-        switch = run.result.switch
+        switch = run.outcome.switch
         if (
             switch
             and switch["rule"] == "threshold"
-            and not 1 < switch["round"] < run.trial.settings["rounds"]
+            and not 1 < switch["round"] < run.learner.round_budget
         ):
-            yield f"{contender.label}, seed {run.trial.seed}: {switch['reason']}"
+            yield f"{contender.label}, seed {run.seed}: {switch['reason']}"
             return
 
 
@@ -79,8 +75,8 @@ def _imbalance(assessment: Assessment) -> Iterator[str]:
     repeats = comparison.federated_test or assessment.alone
     if comparison.scorer is not METRICS["classification"]["accuracy"] or not repeats:
         return
-    labels = comparison.federation.train.y.reshape(-1)
-    commonest = np.bincount(labels[labels >= 0]).max() / (labels >= 0).sum()
+    labels = repeats[0].targets[repeats[0].targets >= 0]
+    commonest = np.bincount(labels).max() / len(labels)
     accuracy = assessment.score(repeats)
     balanced = assessment.score(repeats, scorer=METRICS["classification"]["balanced_accuracy"])
     if (

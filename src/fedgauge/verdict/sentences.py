@@ -61,7 +61,7 @@ def explain(summary: Summary) -> list[str]:
     federation = summary["federation"]
     if federation is None or federation["gain"] is None:
         return ["No verdict.", _why_no_gain(summary)]
-    parts = (_gain, _what_to_do, _personalizing, _losers, _references)
+    parts = (_gain, _what_to_do, _unfinished, _personalizing, _losers, _references)
     return [HEADLINES[summary["verdict"]], *filter(None, (part(summary) for part in parts))]
 
 
@@ -115,7 +115,7 @@ def _what_to_do(summary: Summary) -> str:
             " Validation rows had favoured training alone." if chose_alone else ""
         )
     leaning = f"Validation rows favour {'training alone' if chose_alone else plan}."
-    if federation["interval"] is None:
+    if federation["interval"] is None or federation["still_improving"]:
         return leaning
     low, high = federation["interval"]
     hidden = f"The data could hide a gain of up to {_amount(high, metric)}"
@@ -127,6 +127,16 @@ def _what_to_do(summary: Summary) -> str:
         else ""
     )
     return f"{hidden}{downside}. {leaning}"
+
+
+def _unfinished(summary: Summary) -> str | None:
+    """The interval is for the rounds that were run, and sets no limit to what more could gain."""
+    if summary["verdict"].startswith("federate") or not summary["federation"]["still_improving"]:
+        return None
+    return (
+        "Federated training was still improving when its rounds ran out, so more rounds could gain "
+        "more than this interval shows."
+    )
 
 
 def _personalizing(summary: Summary) -> str | None:

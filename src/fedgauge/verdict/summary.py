@@ -7,12 +7,13 @@ import numpy as np
 
 from fedgauge._files import FORMAT
 from fedgauge._version import __version__
+from fedgauge.scoring.jackknife import Gain
 from fedgauge.scoring.metrics import METRICS
-from fedgauge.selection.comparison import Contender, Pick, Repeats
-from fedgauge.selection.selection import typical
+from fedgauge.scoring.predictions import Repeats
+from fedgauge.selection.choosing import Pick
+from fedgauge.selection.comparison import Comparison, Contender
 from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.cautions import cautions
-from fedgauge.verdict.paired import Gain
 from fedgauge.verdict.sentences import explain
 
 
@@ -55,12 +56,26 @@ def summarize(assessment: Assessment, about: Mapping[str, Any]) -> dict[str, Any
             "dropped": dict(origin.dropped),
             "notes": list(origin.notes),
         },
-        "method": dict(comparison.method),
+        "method": _method(comparison),
         "switch_curve": comparison.switch_curve,
         **about,
     }
     summary["explanation"] = explain(summary)
     return summary
+
+
+def _method(comparison: Comparison) -> dict[str, Any]:
+    design, protocol = comparison.design, comparison.protocol
+    sides = {"federated": comparison.federated, "alone": comparison.alone}
+    return {
+        "design": design.name,
+        "folds": design.folds_per_seed,
+        "seeds": design.seeds,
+        "refit": design.folds[0].refitting is not None,
+        "match": protocol.match,
+        "round": "best" if protocol.best_round else "last",
+        "model": {side: pick.tuned.form if pick else None for side, pick in sides.items()},
+    }
 
 
 def _gain(gain: Gain | None) -> dict[str, Any]:
@@ -101,14 +116,16 @@ def _scores(repeats: Repeats, assessment: Assessment) -> dict[str, Any]:
 def _federation(assessment: Assessment) -> dict[str, Any] | None:
     """The figures behind the verdict."""
     comparison = assessment.comparison
-    if (pick := _pick(comparison.federated)) is None:
+    if (chosen := comparison.federated) is None:
         return None
     clients = assessment.client_gains(comparison.federated_test)
     names = comparison.federation.clients
     harmed = [] if clients is None else list(np.argsort(clients.estimate))
     return {
-        **pick,
+        **(_pick(chosen) or {}),
         **_scores(comparison.federated_test, assessment),
+        "still_improving": chosen.rounds == chosen.attempt.learner.round_budget
+        and comparison.protocol.is_improving(chosen.attempt, chosen.model),
         "harmed_clients": [names[at] for at in harmed if clients and clients.high[at] < 0],
     }
 
@@ -132,17 +149,18 @@ def _entry(contender: Contender, assessment: Assessment) -> dict[str, Any]:
         "settings": dict(runs[0].resolved) if runs else {},
         "trials": len(tuned.attempts) if tuned else None,
         "at_edge": tuned.edges(runs[0].setting) if tuned and runs else [],
-        "engine": tuned.attempts[0].result.engine if tuned else None,
-        "never_sampled": runs[0].result.never_sampled if runs else None,
-        "switch": runs[0].result.switch if runs else None,
+        "engine": tuned.attempts[0].outcome.engine if tuned else None,
+        "never_sampled": runs[0].outcome.never_sampled if runs else None,
+        "switch": runs[0].outcome.switch if runs else None,
         "diverged_round": None,
         "note": contender.skipped,
-        "model": contender.model,
+        "model": tuned.form if tuned else None,
     }
     entry["unseen"]["global_score"] = assessment.score(contender.global_, "unseen")
-    checkpoint = typical(runs, "personal").result.checkpoints["personal"] if runs else None
+    scored = contender.pick.attempt.outcome.models["personal"] if contender.pick else None
     for name, field in (("rounds", "round"), ("gradient_evaluations",) * 2, ("bytes_sent",) * 2):
-        entry[name] = int(getattr(checkpoint, field)) if checkpoint else None
+        count = getattr(scored, field, None)
+        entry[name] = None if count is None else int(count)
     if status == "diverged" and tuned:
-        entry["diverged_round"] = max(each.result.diverged_round or 0 for each in tuned.attempts)
+        entry["diverged_round"] = max(each.outcome.diverged_round or 0 for each in tuned.attempts)
     return entry

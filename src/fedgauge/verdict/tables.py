@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedgauge.data import Federation
+from fedgauge.data.transforms.rebuild import all_clients
 from fedgauge.verdict.assessment import Assessment
 
 TABLES = ("algorithms", "gains", "rounds", "clients", "tuning")
@@ -80,46 +80,45 @@ def _gains(assessment: Assessment) -> pd.DataFrame:
 
 def _rounds(assessment: Assessment) -> pd.DataFrame:
     parts = [
-        pd.DataFrame({"algorithm": label, "seed": run.trial.seed, **run.result.by_round})
+        pd.DataFrame({"algorithm": label, "seed": run.seed, **run.outcome.by_round})
         for label, contender in assessment.everyone.items()
         for run in contender.runs
+        if run.outcome.by_round
     ]
     return _stack([part.astype(dict.fromkeys(_COUNTS, np.int64)) for part in parts])
 
 
 def _clients(assessment: Assessment) -> pd.DataFrame:
-    parts = []
+    federation, parts = assessment.comparison.federation, []
+    names = all_clients(federation)
+    groups = ["training" if at < len(federation.clients) else "unseen" for at in range(len(names))]
     for label, contender in assessment.everyone.items():
-        for run in contender.runs:
-            evaluations = len(run.result.by_round["round"])
-            who = {k: v * evaluations for k, v in _roster(run.trial.federation).items()}
-            columns = {"algorithm": label, "seed": run.trial.seed, "round": 0, **who}
-            parts.append(pd.DataFrame(columns | dict(run.result.by_client)))
+        for run in (run for run in contender.runs if run.outcome.by_round):
+            evaluations = len(run.outcome.by_round["round"])
+            # A run that is later refitted leaves the unseen clients out.
+            count = len(run.outcome.by_client["round"]) // evaluations
+            who = {"client": names[:count] * evaluations, "group": groups[:count] * evaluations}
+            columns = {"algorithm": label, "seed": run.seed, "round": 0, **who}
+            parts.append(pd.DataFrame(columns | dict(run.outcome.by_client)))
     return _stack(parts)
-
-
-def _roster(federation: Federation) -> dict[str, list[str]]:
-    unseen = federation.unseen.clients if federation.unseen else ()
-    groups = ["training"] * len(federation.clients) + ["unseen"] * len(unseen)
-    return {"client": [*federation.clients, *unseen], "group": groups}
 
 
 def _tuning(assessment: Assessment) -> pd.DataFrame:
     rows = []
     for label, contender in assessment.everyone.items():
         for attempt in contender.tuned.attempts if contender.tuned else ():
-            result = attempt.result
-            checkpoint = result.checkpoints.get("personal")
+            outcome = attempt.outcome
+            scored = outcome.models.get("personal")
             row = {
                 "algorithm": label,
-                "seed": attempt.trial.seed,
+                "seed": attempt.seed,
                 "settings": json.dumps(attempt.resolved),
-                "status": "ok" if checkpoint else "diverged",
-                "round": checkpoint.round if checkpoint else result.diverged_round,
+                "status": "ok" if scored else "diverged",
+                "round": scored.round if scored else outcome.diverged_round,
                 "personal_validation": attempt.validation("personal"),
                 "global_validation": attempt.validation("global"),
                 "chosen": bool(contender.runs) and attempt is contender.runs[0],
-                "seconds": result.seconds,
+                "seconds": outcome.seconds,
             }
             rows.append(row)
     return pd.DataFrame(rows).astype({"personal_validation": float, "global_validation": float})

@@ -12,7 +12,7 @@ from execution import cases
 from ray.cluster_utils import Cluster
 
 import fedgauge as fg
-from fedgauge.execution import executor
+from fedgauge.execution import store
 from fedgauge.execution.store import TrialStore
 
 assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
@@ -41,7 +41,7 @@ found["refusals"] = [refusal("127.0.0.1:9"), refusal("nonsense")]
 
 ray.put = counted(ray.put, "data_sent", lambda value: isinstance(value, fg.Federation))
 TrialStore.put_checkpoint = counted(TrialStore.put_checkpoint, "checkpoints")
-executor.CHECKPOINT_SECONDS = 0
+store.CHECKPOINT_SECONDS = 0
 
 node = {"num_cpus": 1, "object_store_memory": 80 * 2**20}
 cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
@@ -63,7 +63,7 @@ found["counts"] = dict(found)
 cluster.shutdown()
 
 one_point = ["sweep.data.input_shift=[0]", "seeds=1"]
-executor.CHECKPOINT_SECONDS = 30
+store.CHECKPOINT_SECONDS = 30
 on_own_ray = fg.run_study(study, overrides=one_point, ray="auto", threads=1).summary
 found["auto_same"] = on_own_ray == fg.run_study(study, overrides=one_point, threads=1).summary
 print(json.dumps(found))

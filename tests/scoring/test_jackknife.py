@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from fedgauge.scoring.gains import client_gains
+from fedgauge.scoring.jackknife import Gain, Jackknife
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Predictions
 from fedgauge.verdict.assessment import decide
-from fedgauge.verdict.paired import Gain, Jackknife
-from fedgauge.verdict.shrinkage import client_gains
 
 MAE, ACCURACY = METRICS["regression"]["mae"], METRICS["classification"]["accuracy"]
 
@@ -62,7 +62,7 @@ def test_noise_in_tiny_clients_harms_nobody_but_a_real_loss_is_found():
     found = gain(
         ACCURACY, right_with([0.7] * 100 + [0.3], sizes, rng), right_with([0.7] * 101, sizes, rng)
     )
-    outcome = client_gains(found, np.array(sizes)).outcome
+    outcome = client_gains(found).outcome
     assert np.mean(found.by_client[:100] < 0) > 0.25
     assert np.mean(outcome[:100] == "harmed") <= 0.03
     assert outcome[100] == "harmed"
@@ -80,5 +80,5 @@ def test_noise_in_tiny_clients_harms_nobody_but_a_real_loss_is_found():
     ],
 )
 def test_the_verdict_follows_the_intervals(federation, personalization, least, verdict):
-    gains = (Gain(np.mean(ends), ends, None, None) for ends in (federation, personalization))
+    gains = (Gain(np.mean(ends), ends, None, None, None) for ends in (federation, personalization))
     assert decide(*gains, least) == verdict

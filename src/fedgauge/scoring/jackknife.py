@@ -1,15 +1,14 @@
 """Paired gains with intervals, for any metric, by a delete-a-group jackknife over test rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from fedgauge import _random
 from fedgauge.data.split import Array, Indices
 from fedgauge.scoring.metrics import Scorer
-from fedgauge.scoring.predictions import Predictions, ratio
-from fedgauge.selection.comparison import Repeats
+from fedgauge.scoring.predictions import Predictions, Repeats, ratio
 
 CONFIDENCE = 0.95
 _GROUPS = 60
@@ -37,6 +36,7 @@ class Gain:
     interval: tuple[float, float] | None
     by_client: Array
     client_variances: Array
+    client_units: Indices
 
 
 def mean_of_defined(values: Array, axis: int = -1) -> Array:
@@ -47,7 +47,12 @@ class Jackknife:
     """Every contender is scored with the same groups left out, which pairs their differences."""
 
     def __init__(
-        self, scorer: Scorer, rows: Predictions, units: Indices | None, overlap: float = 1.0
+        self,
+        scorer: Scorer,
+        rows: Predictions,
+        units: Indices | None,
+        overlap: float = 1.0,
+        groups: int = _GROUPS,
     ) -> None:
         self._scorer, self._overlap = scorer, overlap
         units = np.arange(len(rows.owner)) if units is None else units
@@ -58,7 +63,7 @@ class Jackknife:
         """Independent test units of each client. Clients may share them."""
         # Dealt out client by client, so every group holds an even share of each client's units.
         order = np.lexsort((_random.generator(0, "jackknife").random(len(first)), owners))
-        self._count = min(_GROUPS, len(first))
+        self._count = min(groups, len(first))
         self._groups = (np.argsort(order) % self._count)[unit_of_row]
 
     def score(self, repeats: Repeats) -> Scores:
@@ -82,11 +87,12 @@ class Jackknife:
         left_out = sign * (scores.without_group - over.without_group)[:, clients]
         units = self.units[clients][~np.isnan(by_client)]
         groups = min(self._count, int(units.sum()))
-        client_variances = self._variance(left_out)
+        own_groups = np.clip(self.units[clients], 1, self._count)
+        own = Gain(mean, None, by_client, self._variance(left_out, own_groups), self.units[clients])
         if groups < 2:
-            return Gain(mean, None, by_client, client_variances)
+            return own
 
-        from_rows = float(self._variance(mean_of_defined(left_out)))
+        from_rows = float(self._variance(mean_of_defined(left_out), self._count))
         if self._scorer.name in _COUNTING_METRICS:
             # One imagined disagreement, or a few rows that all agree would seem to prove a tie.
             from_rows += float(np.mean(1 / units) / units.sum() / len(units))
@@ -94,11 +100,11 @@ class Jackknife:
         if (seeds := len(by_seed)) > 1:
             parts.append((float(mean_of_defined(by_seed).var(ddof=1)) / seeds, seeds - 1))
         half = half_width(parts)
-        return Gain(mean, (mean - half, mean + half), by_client, client_variances)
+        return replace(own, interval=(mean - half, mean + half))
 
-    def _variance(self, left_out: Array) -> Array:
+    def _variance(self, left_out: Array, groups: Indices | int) -> Array:
         deviations = left_out - mean_of_defined(left_out, axis=0)
-        variance: Array = np.nansum(deviations**2, axis=0) * (self._count - 1) / self._count
+        variance: Array = np.nansum(deviations**2, axis=0) * (groups - 1) / groups
         return variance * self._overlap
 
 
@@ -108,4 +114,4 @@ def half_width(parts: list[tuple[float, int]]) -> float:
     if total == 0:
         return 0.0
     freedom = 1 / sum((variance / total) ** 2 / degrees for variance, degrees in parts)
-    return float(stats.t.ppf((1 + CONFIDENCE) / 2, freedom) * total**0.5)
+    return float(special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * total**0.5)

@@ -13,20 +13,24 @@ from threadpoolctl import threadpool_limits
 
 from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeError
-from fedgauge.execution import executor
-from fedgauge.execution.executor import Executor, Watcher, run_resumable
+from fedgauge.execution import store as stores
 from fedgauge.execution.origins import BUILD
 from fedgauge.execution.store import TrialStore
 from fedgauge.execution.transport import opened, parcel, remembered
-from fedgauge.execution.trial import Trial, TrialResult
+from fedgauge.execution.trial import Trial
+from fedgauge.execution.watcher import Watcher
+from fedgauge.learners import NetworkLearner
+from fedgauge.learners.outcome import Outcome
+from fedgauge.sites.sites import Sites
 from fedgauge.training.checkpoint import Checkpointer
 from fedgauge.training.checkpoint_format import Packed
+from fedgauge.training.loop import Runtime
 
 _RETRIES = 5
 """Of a task whose process or node died."""
 
 
-class RayExecutor(Executor):
+class RayBackend:
     """A long trial runs as a series of tasks, each of which brings a checkpoint home."""
 
     def __init__(
@@ -37,7 +41,7 @@ class RayExecutor(Executor):
         except ImportError as error:
             raise FedgaugeError("Ray is not installed; pip install 'fedgauge[ray]'") from error
         self._store, self._watcher, self._threads = store, watcher, threads
-        self._data: WeakKeyDictionary[Federation, Any] = WeakKeyDictionary()
+        self._data: WeakKeyDictionary[Sites, Any] = WeakKeyDictionary()
         self._ray = ray
         self._owns_connection = not ray.is_initialized()
         if self._owns_connection:
@@ -66,7 +70,7 @@ class RayExecutor(Executor):
     def _task(self) -> Any:
         return self._ray.remote(num_cpus=1, max_retries=_RETRIES)(_advance)
 
-    def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, TrialResult]]:
+    def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Outcome]]:
         store, waiting = self._store, deque(trials)
         running: dict[Any, Trial] = {}
         # Asking for more than fits keeps cores busy, and lets a cluster that can grow do so.
@@ -101,19 +105,20 @@ class RayExecutor(Executor):
                 f"{trial.label} cannot be sent to Ray: {error}. Keep open files and locks out of "
                 "models, algorithms and losses, or run without Ray"
             ) from error
-        if trial.federation not in self._data:
-            self._data[trial.federation] = self._ray.put(trial.federation)
+        if trial.sites not in self._data:
+            self._data[trial.sites] = self._ray.put(trial.sites.gathered())
         task = self._task
-        if str(trial.settings.get("device")).startswith("cuda"):
+        learner = trial.learner
+        if isinstance(learner, NetworkLearner) and str(learner.settings.device).startswith("cuda"):
             if not self._count("GPU"):
                 raise FedgaugeError('device is "cuda", but the Ray cluster has no GPU')
             task = task.options(num_gpus=1)
-        data, every = self._data[trial.federation], executor.CHECKPOINT_SECONDS
+        data, every = self._data[trial.sites], stores.CHECKPOINT_SECONDS
         return task.remote(BUILD, sent, data, saved, every)
 
-    def _fetch(self, ready: Any, trial: Trial) -> TrialResult | Packed:
+    def _fetch(self, ready: Any, trial: Trial) -> Outcome | Packed:
         try:
-            outcome: TrialResult | Packed = self._ray.get(ready)
+            outcome: Outcome | Packed = self._ray.get(ready)
         except self._ray.exceptions.RayError as error:
             cause = getattr(error, "cause", None) or error
             if isinstance(cause, FedgaugeError):
@@ -150,7 +155,7 @@ class _PausedError(Exception):
 
 def _advance(
     build: str, sent: bytes, federation: Federation, saved: Packed | None, every: float
-) -> TrialResult | Packed:
+) -> Outcome | Packed:
     """On a node: train until the trial ends or a checkpoint is due."""
 
     def pause(checkpoint: Packed) -> None:
@@ -161,10 +166,11 @@ def _advance(
             f"the Ray node {socket.gethostname()} has fedgauge {BUILD}, but this machine has "
             f"{build}; install the same one everywhere"
         )
-    federation = remembered(federation.fingerprint, federation) or federation
-    with opened(sent, federation) as trial, threadpool_limits(1):
+    sites = remembered(federation.fingerprint, federation)
+    assert sites is not None
+    with opened(sent, sites) as trial, threadpool_limits(1):
         try:
-            return run_resumable(trial, Checkpointer(pause, every, saved), threads=1)
+            return trial.run(Runtime(threads=1, checkpointer=Checkpointer(pause, every, saved)))
         except _PausedError as paused:
             checkpoint: Packed = paused.args[0]
             return checkpoint

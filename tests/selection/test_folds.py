@@ -1,12 +1,14 @@
 """No row is scored by a choice that it helped to make."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from study_cases import table
 
 from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
-from fedgauge.selection.designs import design_for_table
+from fedgauge.selection.table_folds import for_table
 
 FRAME = table(5, 40).drop(index=range(1, 40)).reset_index(drop=True)
 FRAME["y"] = FRAME.index + 0.5  # The target tells which row it is.
@@ -14,7 +16,14 @@ FRAME["y"] = FRAME.index + 0.5  # The target tells which row it is.
 
 def folds(frame, **roles):
     read = read_table(frame, *roles_and_dialect(client="site", target="y", **roles))
-    return design_for_table(read, [0]).folds[0]
+    return [
+        SimpleNamespace(
+            choosing=f.choosing().gathered(),
+            refitting=f.refitting().gathered(),
+            tested=f.tested + 1,
+        )
+        for f in for_table(read, [0]).folds
+    ]
 
 
 def rows(federation, part):

@@ -1,0 +1,106 @@
+"""`Learner` and `Fitted`: all that the selection procedure knows of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from torch import nn
+
+from fedgauge.data.split import Array
+from fedgauge.errors import FedgaugeError
+from fedgauge.learners.outcome import ModelScore, Outcome
+from fedgauge.learners.plain import field_values, plain_fields
+from fedgauge.scoring.metrics import Scorer
+from fedgauge.scoring.predictions import MODELS, Model
+from fedgauge.sites.sites import Sites
+from fedgauge.training.loop import Runtime
+
+Setting = Mapping[str, Any]
+"""One value for each tuned name."""
+
+Role = Literal["federated", "alone", "reference"]
+"""A reference is a yardstick, such as training on pooled rows, and is never advised."""
+
+
+class Fitted(ABC):
+    """Models for the clients. `client=None` means a newcomer, who gets the global model."""
+
+    has_global_model = True
+    rounds = 1
+    """How often the sites were asked."""
+    gradient_evaluations: int | None = None
+    bytes_sent: int | None = None
+
+    @abstractmethod
+    def predict(self, x: Array, client: str | None) -> Array:
+        """For each row, a logit for each class, or the targets as `Sites` stores them."""
+
+    def module(self, client: str | None) -> nn.Module:
+        """The same predictions as a module, whose weights are what a result folder saves."""
+        raise FedgaugeError(f"{type(self).__name__} has no module to save")
+
+    def outcome(self, sites: Sites, scorer: Scorer) -> Outcome:
+        predictors = {"personal": self.predict, "global": lambda x, _: self.predict(x, None)}
+        models, training = {}, len(sites.about.clients)
+        for model in MODELS if self.has_global_model else MODELS[1:]:
+            held, test = (sites.predict(predictors[model], part) for part in ("validation", "test"))
+            if any(np.any(each.diverged[:training]) for each in (held, test) if each):
+                return Outcome({}, diverged_round=self.rounds)
+            validation = scorer.overall(held.clients(0, training)) if held else None
+            costs = self.rounds, self.gradient_evaluations, self.bytes_sent
+            models[model] = ModelScore(*costs, validation, test)
+        return Outcome(models)
+
+
+class Learner(ABC):
+    """A frozen dataclass whose fields are its settings. Only `fit` is required.
+
+    A field named `seed` is set for each repeat.
+    """
+
+    grid: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
+    """Values to try for its fields. All those of the first are tried, and then refined."""
+
+    @abstractmethod
+    def fit(self, sites: Sites) -> Fitted: ...
+
+    def fit_under(self, sites: Sites, runtime: Runtime) -> Fitted:
+        """`fit`, for a learner that can also report its progress and resume."""
+        return self.fit(sites)
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
+    def role(self) -> Role:
+        return "federated"
+
+    @property
+    def round_budget(self) -> int | None:
+        """The most rounds it takes, if the setting "rounds" can change that."""
+        return None
+
+    @property
+    def reads_validation_rows(self) -> bool:
+        """Whether it still needs them once it is tuned, and so cannot be refitted on them."""
+        return False
+
+    def with_setting(self, setting: Setting) -> Self:
+        return replace(self, **setting) if setting else self  # type: ignore[type-var]
+
+    def with_seed(self, seed: int) -> Self:
+        return self.with_setting({"seed": seed} if "seed" in field_values(self) else {})
+
+    def stopped_at(self, round_: int, model: Model) -> Self:
+        """The same fit with the stopping round fixed, for rows that have no validation part."""
+        return self
+
+    def rehearse(self, sites: Sites) -> None:  # noqa: B027
+        """Raise now what `fit` would raise, if that is cheap to find out."""
+
+    def described(self) -> dict[str, Any]:
+        """Its own settings, as a study file would give them."""
+        return plain_fields(self)

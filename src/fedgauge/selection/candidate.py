@@ -1,0 +1,93 @@
+"""A candidate: a learner under a label, with the settings to try for it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from fedgauge.algorithms import Algorithm, Separate
+from fedgauge.learners import Learner, NetworkLearner
+from fedgauge.learners.learner import Role, Setting
+from fedgauge.learners.network import role_of
+from fedgauge.learners.plain import field_values
+from fedgauge.settings import Settings
+from fedgauge.sites.sites import Overview
+
+Options = Mapping[str, tuple[Any, ...]]
+"""Values to try, by name. Tuning starts from the first of each."""
+
+Maker = Callable[[Overview, int], Learner]
+"""From the data and a seed. Preprocessing on other rows may give a model other inputs."""
+ModelMaker = Callable[[Overview, int], nn.Module]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    label: str
+    role: Role
+    forms: Mapping[str | None, Maker]
+    """The kinds of model that it may take, the simplest first. None names the only one."""
+    options: Options = field(default_factory=dict)
+    """The first is the main one, such as the learning rate: all its values are tried."""
+    listed: tuple[str, ...] = ()
+    """The other options whose values the user gave; all of those must be tried too."""
+    scout: "Candidate | None" = None
+    """Whose choice of form it takes over, if it does not choose for itself."""
+    is_baseline: bool = False
+    """Gains are measured against it."""
+    is_shown_apart: bool = False
+    skipped: str | None = None
+    """Why it cannot be run on this data."""
+
+    @property
+    def main_option(self) -> str | None:
+        return next(iter(self.options), None)
+
+    @property
+    def other_options(self) -> Options:
+        return dict(list(self.options.items())[1:])
+
+    @property
+    def openings(self) -> list[Setting]:
+        """Each value of the main option, with the first of the others."""
+        first = {name: values[0] for name, values in self.options.items()}
+        main = self.main_option
+        return [{}] if main is None else [first | {main: each} for each in self.options[main]]
+
+    @property
+    def has_choices(self) -> bool:
+        """A plain yardstick needs no validation score."""
+        return self.role != "reference" or bool(self.options)
+
+    def learner(self, form: str | None, about: Overview, seed: int, setting: Setting) -> Learner:
+        return self.forms[form](about, seed).with_seed(seed).with_setting(setting)
+
+
+def learner_candidate(label: str, learner: Learner, options: Options) -> Candidate:
+    return Candidate(label, learner.role, {None: lambda about, seed: learner}, options)
+
+
+def network_candidate(
+    label: str,
+    algorithm: Algorithm,
+    settings: Settings,
+    models: Mapping[str, ModelMaker],
+    options: Options,
+    learner: Callable[[nn.Module, Algorithm, Settings], Learner] = NetworkLearner,
+) -> Candidate:
+    def make(model: ModelMaker, about: Overview, seed: int) -> Learner:
+        return learner(model(about, seed), algorithm, settings)
+
+    forms: dict[str | None, Maker] = {name: partial(make, each) for name, each in models.items()}
+    return Candidate(label, role_of(algorithm), forms, options, is_baseline=algorithm == Separate())
+
+
+def default_options(method: Algorithm | Learner, settings: Settings) -> Options:
+    """Its own grid, starting from the values it has now."""
+    current = field_values(settings) | field_values(method)
+    return {
+        name: tuple(dict.fromkeys([current.get(name, values[0]), *values]))
+        for name, values in method.grid.items()
+    }

@@ -1,0 +1,96 @@
+"""Chooses among tuned candidates, on validation scores alone."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedgauge.learners import Learner
+from fedgauge.scoring.predictions import Model
+from fedgauge.selection.attempts import Attempt, Protocol
+from fedgauge.selection.folds import Fold
+from fedgauge.selection.tuning import Tuned
+from fedgauge.sites.sites import Overview
+
+
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """A candidate's best setting for its global or for its personal models."""
+
+    tuned: Tuned
+    model: Model
+    runs: Sequence[Attempt]
+    """That setting, once for each seed that has a validation score."""
+    validation: float | None
+    fold: Fold
+
+    @property
+    def label(self) -> str:
+        return self.tuned.candidate.label
+
+    @property
+    def attempt(self) -> Attempt:
+        """The run whose chosen round is the median."""
+        by_round = sorted(self.runs, key=lambda run: run.outcome.models[self.model].round)
+        return by_round[len(by_round) // 2]
+
+    @property
+    def rounds(self) -> int:
+        return self.attempt.outcome.models[self.model].round
+
+    def learner_for(self, about: Overview, seed: int) -> Learner:
+        """The chosen settings and number of rounds, for more rows."""
+        setting = dict(self.attempt.setting)
+        if budget := self.attempt.learner.round_budget:
+            setting["rounds"] = budget
+        learner = self.tuned.candidate.learner(self.tuned.form, about, seed, setting)
+        return learner.stopped_at(self.rounds, self.model)
+
+
+def mean_of(scores: Iterable[float | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    return float(np.mean(known)) if known else None
+
+
+def noise(score: float, units: int) -> float:
+    """Roughly the standard error of the difference between two good models' scores."""
+    return 0.3 * abs(score) / math.sqrt(units)
+
+
+def best(picks: Iterable[Pick | None], protocol: Protocol) -> Pick | None:
+    """Of the federated ones. Ties go to FedAvg and then by name, never by the order given."""
+    rivals = [pick for pick in picks if pick and pick.tuned.candidate.role == "federated"]
+    rivals.sort(key=lambda pick: (pick.label != "fedavg", pick.label))
+    return max(rivals, key=lambda pick: protocol.merit(pick.validation), default=None)
+
+
+def simpler_unless_beaten(
+    simple: Pick | None, other: Pick | None, protocol: Protocol, units: int
+) -> Pick | None:
+    """`other` is the best of many, so a lead within the noise of `units` rows is mostly luck."""
+    if simple is None or other is None or simple.validation is None:
+        return simple or other
+    lead = protocol.merit(other.validation) - protocol.merit(simple.validation)
+    return other if lead > noise(simple.validation, units) else simple
+
+
+def consensus(by_fold: Sequence[Pick | None]) -> Pick | None:
+    """What most folds chose, with the median of their rounds and the mean of all their scores."""
+    if len(picks := [pick for pick in by_fold if pick]) < len(by_fold):
+        return None
+
+    def ballot(pick: Pick) -> list[str | None]:
+        return [pick.label, pick.tuned.form, *map(repr, pick.attempt.setting.items())]
+
+    votes = Counter(item for pick in picks for item in ballot(pick))
+
+    def support(pick: Pick) -> tuple[int, int, float]:
+        label, form, *setting = (votes[item] for item in ballot(pick))
+        return label, form, sum(setting) / max(len(setting), 1)
+
+    most = max(map(support, picks))
+    favourites = sorted((p for p in picks if support(p) == most), key=lambda pick: pick.rounds)
+    validation = mean_of(pick.validation for pick in picks)
+    return replace(favourites[len(favourites) // 2], validation=validation)

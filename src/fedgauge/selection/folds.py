@@ -1,0 +1,189 @@
+"""How rows are cut so that a whole selection procedure is scored on rows it never saw."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from fedgauge.data import Federation
+from fedgauge.data.split import Array, Indices
+from fedgauge.data.splitting.parts import (
+    PARTS,
+    TEST,
+    TRAIN,
+    UNUSED,
+    VALIDATION,
+    Splittable,
+    scored_units,
+)
+from fedgauge.data.transforms.rebuild import merge_into_training
+from fedgauge.errors import FedgaugeError
+from fedgauge.scoring.predictions import Predictions
+from fedgauge.sites.simulated import SimulatedSites
+from fedgauge.sites.sites import Sites
+
+FOLDS = 5
+HISTORY_SHARES = (0.4, 0.55, 0.7, 0.85)
+"""Time-ordered rows form five blocks. Each of the last three is tested on all before it."""
+
+Cutter = Callable[[Array], Federation]
+"""From each row's part to a federation. A table fits its preprocessing anew for each."""
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Its rows are copied only when it is worked on."""
+
+    choosing: Callable[[], Sites]
+    """Training, validation and test rows."""
+    refitting: Callable[[], Sites] | None
+    """Trains on the validation rows too. Without it, the tuned models themselves are tested."""
+    seeds: tuple[int, ...]
+    """Settings are chosen with the first, and then tested with each."""
+    tested: Indices
+    """Where its test rows stand among all tested rows, which are listed client by client."""
+
+
+@dataclass(frozen=True)
+class Design:
+    name: Literal["nested_cv", "forward", "split"]
+    folds: Sequence[Fold]
+    """Those of one seed test every row once at most, and all seeds test the same rows."""
+    federation: Federation
+    """All the rows, for the final models."""
+    units: Indices
+    """For each tested row, a number shared by rows that are not independent."""
+    overlap: float = 1.0
+    """Nadeau and Bengio's (2003) factor on the variance, 1 + Σ test rows / refitted rows.
+
+    Test rows alone miss how much refitted models vary, and folds that share training rows err
+    together.
+    """
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(dict.fromkeys(seed for fold in self.folds for seed in fold.seeds))
+
+    @property
+    def folds_per_seed(self) -> int:
+        return sum(self.seeds[0] in fold.seeds for fold in self.folds)
+
+    def join(self, by_fold: Sequence[Sequence[Predictions | None]]) -> Sequence[Predictions]:
+        """From each fold's predictions for its seeds to each seed's for all tested rows.
+
+        If any fold has none, so has the whole.
+        """
+        pieces: dict[int, list[tuple[Indices, Predictions]]] = {seed: [] for seed in self.seeds}
+        for fold, found in zip(self.folds, by_fold, strict=True):
+            if len(usable := [each for each in found if each]) < len(fold.seeds):
+                return ()
+            for seed, predictions in zip(fold.seeds, usable, strict=True):
+                pieces[seed].append((fold.tested, predictions))
+        return [_joined(own) for own in pieces.values()]
+
+
+def _joined(pieces: list[tuple[Indices, Predictions]]) -> Predictions:
+    order = np.argsort(np.concatenate([places for places, _ in pieces]))
+    outputs = np.concatenate([each.outputs for _, each in pieces])[order]
+    targets = np.concatenate([each.targets for _, each in pieces])[order]
+    return Predictions(outputs, targets, np.sum([each.sizes for _, each in pieces], axis=0))
+
+
+def as_given(federation: Federation, seeds: Sequence[int]) -> Design:
+    """A study's design: one fold, whose models train on the training rows alone, as in papers."""
+    if not federation.test.sizes.any():
+        raise FedgaugeError("the data has no test rows, so there is nothing to score")
+    if not federation.validation.sizes.any():
+        raise FedgaugeError("the data has no validation rows, which tuning and choosing need")
+    sites, units = SimulatedSites(federation), scored_units(federation, "test")
+    fold = Fold(lambda: sites, None, tuple(seeds), np.arange(len(units)))
+    return Design("split", [fold], federation, units)
+
+
+def for_federation(federation: Federation, seeds: Sequence[int]) -> Design:
+    """Its own split if it has test rows, else folds of all its rows."""
+    everything = merge_into_training(federation, "validation", "test")
+    has_split = federation.test.sizes.any()
+    pool = federation if has_split else replace(everything, unseen=None)
+    rows = Splittable.of(pool.train, has_classes=pool.task == "classification")
+
+    def cut(parts: Array) -> Federation:
+        train, validation, test = (pool.train.where(parts == part) for part in PARTS.values())
+        return replace(pool, train=train, validation=validation, test=test)
+
+    if not has_split:
+        return cross_validated(rows, cut, everything, seeds)
+    if not federation.validation.sizes.any():
+        is_held = rows.folds(FOLDS, 0) == 0 if rows.times is None else rows.time_blocks([0.8]) > 0
+        federation = replace(cut(np.where(is_held, VALIDATION, TRAIN)), test=federation.test)
+    _check({part: split.sizes.any() for part, split in federation.parts.items()})
+    merged = merge_into_training(federation, "validation")
+    choosing, refitting = SimulatedSites(federation), SimulatedSites(merged)
+    units = scored_units(federation, "test")
+    tested = np.arange(len(units))
+    folds = [Fold(lambda: choosing, lambda: refitting, (seed,), tested) for seed in seeds]
+    return Design("split", folds, everything, units, 1 + len(merged.test.y) / len(merged.train.y))
+
+
+def cross_validated(
+    rows: Splittable, cut: Cutter, everything: Federation, seeds: Sequence[int]
+) -> Design:
+    """Forward in time if rows have one. Else each fold is tested once, and the next validates."""
+
+    def forward(seed: int) -> list[Array]:
+        # Histories of a few moments, such as five years, leave blocks empty.
+        blocks = np.unique(rows.time_blocks(HISTORY_SHARES), return_inverse=True)[1]
+        return [
+            np.select([blocks < at - 1, blocks == at - 1, blocks == at], [*PARTS.values()], UNUSED)
+            for at in range(2, max(blocks.max(), 2) + 1)
+        ]
+
+    def in_turn(seed: int) -> list[Array]:
+        dealt = rows.folds(FOLDS, seed)
+        return [
+            np.select([dealt == at, dealt == (at + 1) % FOLDS], [TEST, VALIDATION], TRAIN)
+            for at in range(FOLDS)
+        ]
+
+    if rows.times is None:
+        return from_parts("nested_cv", {s: in_turn(s) for s in seeds}, rows, cut, everything)
+    return from_parts("forward", {s: forward(s) for s in seeds}, rows, cut, everything)
+
+
+def from_parts(
+    name: Literal["nested_cv", "forward", "split"],
+    by_seed: dict[int, list[Array]],
+    rows: Splittable,
+    cut: Cutter,
+    everything: Federation,
+) -> Design:
+    """`by_seed` has each row's part in each fold."""
+    first, by_client = next(iter(by_seed.values())), np.argsort(rows.owners, kind="stable")
+    tested = by_client[np.any([parts == TEST for parts in first], axis=0)[by_client]]
+
+    def sites(parts: Array) -> Sites:
+        return SimulatedSites(cut(parts))
+
+    def fold(parts: Array, seed: int) -> Fold:
+        # A client too small for both trains rather than validates.
+        trains = np.bincount(rows.owners, parts == TRAIN) > 0
+        parts = np.where((parts == VALIDATION) & ~trains[rows.owners], TRAIN, parts).astype(np.int8)
+        _check({name: (parts == part).any() for name, part in PARTS.items()})
+        merged = np.where(parts == VALIDATION, TRAIN, parts).astype(np.int8)
+        places = np.flatnonzero(parts[tested] == TEST)
+        return Fold(partial(sites, parts), partial(sites, merged), (seed,), places)
+
+    folds = [fold(parts, seed) for seed, own in by_seed.items() for parts in own]
+    overlap = 1 + sum((p == TEST).sum() / np.isin(p, (TRAIN, VALIDATION)).sum() for p in first)
+    return Design(name, folds, everything, rows.take(tested).scored_units(), float(overlap))
+
+
+def _check(has_rows: dict[str, np.bool_]) -> None:
+    for part, has in has_rows.items():
+        if not has:
+            raise FedgaugeError(
+                f"a split of the data is left without {part} rows; comparing needs clients with at "
+                f"least {FOLDS} rows or groups, or 3 moments in time, or a split that has test rows"
+            )

@@ -1,0 +1,148 @@
+"""The procedure on one fold: choose each candidate's form, tune it, test it, and pick a winner."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+from fedgauge.execution.plan import Plan, together
+from fedgauge.learners import NetworkLearner
+from fedgauge.learners.outcome import Outcome
+from fedgauge.scoring.predictions import MODELS, Model, Predictions
+from fedgauge.selection.attempts import Attempt, Entrant, Protocol
+from fedgauge.selection.candidate import Candidate
+from fedgauge.selection.choosing import Pick, best, mean_of, noise, simpler_unless_beaten
+from fedgauge.selection.folds import Fold
+from fedgauge.selection.tuning import Tuned, tune
+from fedgauge.sites.sites import Sites
+
+FORM_TRIALS = 2
+"""For each form, at the last values of the main option."""
+
+
+@dataclass
+class FoldResult:
+    """It holds none of the fold's inputs. What diverged at every setting is absent."""
+
+    validation_units: int
+    tuned: dict[str, Tuned] = field(default_factory=dict)
+    picks: dict[tuple[str, Model], Pick] = field(default_factory=dict)
+    tests: dict[tuple[str, Model], list[Predictions | None]] = field(default_factory=dict)
+    """By label and model, for each of the fold's seeds."""
+    best_global: Pick | None = None
+    best_federated: Pick | None = None
+    switch_curve: Mapping[str, Any] | None = None
+
+    def tests_of(self, pick: Pick | None) -> list[Predictions | None]:
+        return self.tests[pick.label, pick.model] if pick else []
+
+
+class FoldRun:
+    def __init__(self, fold: Fold, protocol: Protocol) -> None:
+        self._fold, self._protocol, self._choosing = fold, protocol, fold.choosing()
+        # Where tuning's own runs are not the ones tested, they need not predict any test row.
+        self._tuning = self._choosing.without_test_rows() if fold.refitting else self._choosing
+        self._result = FoldResult(self._choosing.about.validation_units)
+
+    @cached_property
+    def _refitting(self) -> Sites:
+        return self._fold.refitting() if self._fold.refitting else self._choosing
+
+    def plan(self, candidates: Sequence[Candidate], *, with_curve: bool) -> Plan[FoldResult]:
+        result, protocol = self._result, self._protocol
+        scouts = list(dict.fromkeys(each.scout or each for each in candidates))
+        forms = dict(zip(scouts, (yield from together(self._choose_form, scouts)), strict=True))
+        yield from together(lambda each: self._follow(each, forms[each.scout or each]), candidates)
+
+        global_, personal = ([p for p in result.picks.values() if p.model == m] for m in MODELS)
+        result.best_global = best(global_, protocol)
+        result.best_federated = simpler_unless_beaten(
+            result.best_global, best(personal, protocol), protocol, result.validation_units
+        )
+        if with_curve:
+            leaders = [result.best_federated, result.best_global]
+            result.switch_curve = yield from self._switch_curve(leaders)
+        return result
+
+    def _entrant(self, candidate: Candidate, form: str | None) -> Entrant:
+        return Entrant(candidate, form, self._tuning, self._fold.seeds[0], self._protocol)
+
+    def _choose_form(self, candidate: Candidate) -> Plan[str | None]:
+        """The simplest form whose validation score is within the noise of the best one's."""
+        if len(forms := list(candidate.forms)) == 1:
+            return forms[0]
+        settings = candidate.openings[-FORM_TRIALS:]
+        tried = yield from together(
+            lambda form: together(self._entrant(candidate, form).attempt, settings), forms
+        )
+        merits = [
+            max(self._protocol.merit(each.validation(m)) for each in attempts for m in MODELS)
+            for attempts in tried
+        ]
+        enough = max(merits) - noise(max(merits), self._result.validation_units)
+        return next(form for form, merit in zip(forms, merits, strict=True) if merit >= enough)
+
+    def _follow(self, candidate: Candidate, form: str | None) -> Plan[None]:
+        if form not in candidate.forms:
+            form = list(candidate.forms)[-1]
+        entrant = self._entrant(candidate, form)
+        if not candidate.has_choices:
+            entrant = replace(entrant, sites=self._refitting)
+            runs = yield from together(partial(_repeat, entrant, {}), self._fold.seeds)
+            for model in MODELS:
+                self._keep_tests(candidate, model, [run.outcome for run in runs])
+            return
+        tuned = self._result.tuned[candidate.label] = yield from tune(entrant)
+        yield from together(partial(self._test, entrant, tuned), MODELS)
+
+    def _test(self, entrant: Entrant, tuned: Tuned, model: Model) -> Plan[None]:
+        """The best setting for this model that then diverges with no seed, nor when refitted."""
+        fold = self._fold
+        for first in tuned.ranked(model):
+            if fold.refitting:
+                pick = Pick(tuned, model, [first], first.validation(model), fold)
+                outcomes = yield from together(partial(self._refit, entrant, pick), fold.seeds)
+            else:
+                others = yield from together(
+                    partial(_repeat, entrant, first.setting), fold.seeds[1:]
+                )
+                runs = [first, *others]
+                pick = Pick(tuned, model, runs, mean_of(r.validation(model) for r in runs), fold)
+                outcomes = [run.outcome for run in runs]
+                if model == "personal":
+                    tuned.attempts.extend(run for run in others if not run.outcome.models)
+            if all(outcome.models for outcome in outcomes):
+                self._result.picks[pick.label, model] = pick
+                self._keep_tests(tuned.candidate, model, outcomes)
+                return
+
+    def _refit(self, entrant: Entrant, pick: Pick, seed: int) -> Plan[Outcome]:
+        sites = self._choosing if pick.attempt.learner.reads_validation_rows else self._refitting
+        (outcome,) = yield [
+            replace(entrant, sites=sites).trial(pick.learner_for(sites.about, seed))
+        ]
+        return outcome
+
+    def _keep_tests(self, candidate: Candidate, model: Model, outcomes: list[Outcome]) -> None:
+        scored = [outcome.models.get(model) for outcome in outcomes]
+        self._result.tests[candidate.label, model] = [
+            each.test if each else None for each in scored
+        ]
+
+    def _switch_curve(self, picks: list[Pick | None]) -> Plan[Mapping[str, Any] | None]:
+        """Of the first pick that can switch: its own, or from one more run of the whole budget."""
+        others = sorted(self._result.picks.values(), key=lambda p: (p.label != "fedavg", p.label))
+        for pick in filter(None, [*picks, *others]):
+            learner, curve = pick.attempt.learner, pick.attempt.outcome.switch_curve
+            if curve is None and isinstance(learner, NetworkLearner) and learner.can_switch:
+                entrant = replace(self._entrant(pick.tuned.candidate, None), sites=self._choosing)
+                (outcome,) = yield [entrant.trial(learner.drawing_switch_curve())]
+                if outcome.switch_curve:
+                    return {**outcome.switch_curve, "algorithm": pick.label}
+            elif curve and len(curve["rounds"]) > 1:  # One point is no curve.
+                return {**curve, "algorithm": pick.label}
+        return None
+
+
+def _repeat(entrant: Entrant, setting: Mapping[str, Any], seed: int) -> Plan[Attempt]:
+    return replace(entrant, seed=seed).attempt(setting)
