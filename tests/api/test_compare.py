@@ -38,7 +38,9 @@ def test_clients_with_one_rule_and_few_rows_are_told_to_federate(shared_rule):
 
 
 def test_clients_with_their_own_offsets_are_told_to_personalize():
-    assert fg.compare(table(offsets=2.0), **QUICK).verdict == "federate_and_personalize"
+    assert (
+        fg.compare(table(features=20, offsets=2.0), **QUICK).verdict == "federate_and_personalize"
+    )
 
 
 def test_clients_with_opposed_rules_lose_under_one_model_and_are_named():

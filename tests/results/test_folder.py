@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from execution import cases
 
 import fedgauge as fg
 from fedgauge.execution import store as store_module
 from fedgauge.execution.store import TrialStore
 from fedgauge.results.folder import claim
+from fedgauge.results.model_files import SavedModels
 
 
 def flip(content, at):
@@ -147,3 +149,15 @@ def test_a_changed_model_file_is_never_served_old_trials(tmp_path, monkeypatch):
     first = ids(0.1)
     assert first == ids(0.1) != set()
     assert first.isdisjoint(ids(0.2))
+
+
+@pytest.mark.parametrize("name", ["global.safetensors", "personal.safetensors"])
+def test_a_changed_weight_is_refused_by_the_files_name(name, tmp_path):
+    weights = {"0/weight": torch.ones(3)}
+    facts = dict.fromkeys(["task", "class_names", "target_scale", "preprocessing", "clients"])
+    SavedModels(facts | {"personal": None, "global": None}, weights, weights).write(tmp_path)
+    assert SavedModels.read(tmp_path).shared.keys() == weights.keys()
+    content = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(flip(content, len(content) - 2))
+    with pytest.raises(fg.FedgaugeError, match=f"{name} is missing or damaged"):
+        SavedModels.read(tmp_path)

@@ -71,3 +71,16 @@ def test_a_study_halves_with_a_switch_rule_and_matched_budgets(tmp_path):
     result = fg.run_study(cases.write_study(tmp_path), overrides=overrides, threads=1)
     assert {entry["trials"] for entry in result.summary["algorithms"].values()} == {7 + 3 + 2}
     assert result.summary["algorithms"]["fedavg"]["rounds"] == 8
+
+
+@pytest.mark.parametrize("search", ["stepwise", "halving"])
+@pytest.mark.parametrize("rates", [[0.0125], [0.0125, 0.0126]])
+def test_no_rate_outside_those_given_is_tried(search, rates, tmp_path):
+    overrides = [f"tuning={{search = '{search}'}}", f"training.lr={rates}", "training.rounds=1"]
+    tried = set()
+
+    def note(trial):
+        tried.add(trial["settings"]["lr"])
+
+    fg.run_study(cases.write_study(tmp_path), overrides=overrides, threads=1, on_trial=note)
+    assert tried == set(rates)

@@ -184,7 +184,8 @@ def test_a_dry_run_counts_the_trials_and_writes_nothing(grid, tmp_path):
     assert fresh["seconds"] > 0
     assert fresh["memory_bytes"] > 10**8
     wider = estimate(result.folder, "--set", "sweep.training.local_epochs=[1, 2, 6, 7]")
-    assert (wider["points"], wider["finished_trials"]) == (8, fresh["trials"])
+    finished = len(cases.stored(result.folder / "trials"))
+    assert (wider["points"], wider["finished_trials"]) == (8, finished)
 
 
 def test_tensorboard_gets_each_curve_once_inside_the_folder(tmp_path):

@@ -102,6 +102,13 @@ def test_legacy_encodings_are_found_and_named(encoding, names, frame, save, load
     assert f"read as {encoding}" in federation.origin.notes[0]
 
 
+@pytest.mark.parametrize("name", ["Łódź", "Ελλάδα", "é", "≥3", "β-blocker", "€5", "plain"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_unicode_is_never_taken_for_a_code_page(name, encoding, save, load):
+    rows = "".join(f"{name if i % 3 else 'Bern'},{20 + i * 7 % 50},{i % 2}\n" for i in range(30))
+    assert name in load(save(f"site,age,outcome\n{rows}".encode(encoding))).clients
+
+
 def test_a_given_encoding_is_used(frame, save, load):
     path = save(csv(frame.replace("Bern", "Łódź")).encode("cp1250"))
     assert "Łódź" in load(path, encoding="cp1250").clients
