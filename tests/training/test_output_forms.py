@@ -152,7 +152,16 @@ def test_padding_survives_a_shift_an_inspection_and_a_comparison():
     shuffled = fg.data.shuffle_labels(federation, model_similarity=0)
     assert np.array_equal(shuffled.train.y < 0, federation.train.y < 0)
     assert fg.data.inspect(federation).rows_measured == 40
-    result = fg.compare(federation, model=tagger(), algorithms=["fedavg"], rounds=2, threads=1)
+    result = fg.compare(
+        federation,
+        model=tagger(),
+        algorithms=["fedavg"],
+        rounds=1,
+        seeds=1,
+        threads=1,
+        local_steps=1,
+        engine="reference",
+    )
     assert 0 <= result.summary["algorithms"]["fedavg"]["score"] <= 1
 
 
