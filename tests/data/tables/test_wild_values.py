@@ -84,6 +84,7 @@ def test_honest_columns_are_neither_changed_nor_reported(survey, read):
         "term": random.choice([2, 4, 6, 8], ROWS),
         "digit": random.integers(10, size=ROWS),
         "oxygen": 100 - random.poisson(2, ROWS),
+        "fahrenheit": [97, 98, 99] * 60 + [100] * (ROWS - 181) + [101],
         "sign": random.integers(-1, 2, ROWS),
     }
     table = read(survey.assign(**honest))
@@ -103,3 +104,28 @@ def test_new_rows_are_judged_by_the_training_rows(column, cell, is_missing, surv
     assert (rows.x[0, fitted.input_names.index(column)] == 0) == is_missing
     [warning] = rows.origin.warnings
     assert f"column {column!r}" in warning
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        ([0, 1] * 1500 + [400, 999, 1000], {}),
+        ([20, 30, 40] * 1000 + [9999], {"keep": ["v"]}),
+        ([None] * 3000 + [85, 90, 95, 99] * 3, {}),
+        (["290 K", "300 K", "310 K"] * 9, {}),
+    ],
+    ids=["long tail", "kept", "mostly missing", "kelvin"],
+)
+def test_a_training_row_gives_the_same_inputs_as_a_new_row(cells, options, load):
+    outcome = np.resize(["ill", "well"], len(cells))
+    frame = pd.DataFrame({"site": "a", "v": cells, "outcome": outcome})
+    federation = load(frame, validation_share=0, test_share=0, **options)
+    rows = transform(Preprocessing.from_json(federation.origin.preprocessing), frame)
+    np.testing.assert_array_equal(rows.x, federation.train.x)
+    assert rows.origin.warnings == ()
+
+
+def test_a_unit_that_looks_like_a_multiple_may_be_left_out_of_new_rows(survey, load):
+    kelvin = survey.assign(fever=survey["fever"].astype(str) + " K")
+    fitted = Preprocessing.from_json(load(kelvin).origin.preprocessing)
+    np.testing.assert_array_equal(transform(fitted, survey).x, transform(fitted, kelvin).x)

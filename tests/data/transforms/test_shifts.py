@@ -111,3 +111,10 @@ def test_changes_that_cannot_apply_are_refused(labelled):
     ):
         with pytest.raises(fg.FedgaugeError, match=message):
             change()
+
+
+def test_drift_by_label_takes_sequences_that_begin_with_padding():
+    labels = np.array([[-100, 1], [0, 1], [1, 0], [-100, 0]])
+    federation = fg.Federation.from_arrays({"a": (np.zeros((4, 2)), labels)})
+    drifting = fg.data.add_drift(federation, phases=2, rounds_per_phase=1)
+    assert sorted(drifting.train.y.tolist()) == sorted(labels.tolist())

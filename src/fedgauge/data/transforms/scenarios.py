@@ -98,7 +98,7 @@ def add_drift(
         if by == "input":
             along = x.reshape(len(x), -1) @ rng.standard_normal(x[0].size)
         elif federation.task == "classification":
-            along = rng.permutation(federation.outputs)[first_target]
+            along = rng.permutation(federation.outputs)[first_target.clip(0)]  # Not padding.
         else:
             along = rng.choice([-1, 1]) * first_target
         return np.argsort(along, kind="stable")

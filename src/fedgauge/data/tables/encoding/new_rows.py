@@ -12,7 +12,7 @@ from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.options import Dialect
 from fedgauge.data.tables.reading.header import Expected
 from fedgauge.data.tables.reading.sources import Source, read_sheet, source_name
-from fedgauge.data.tables.reading.text import label_key, name_key
+from fedgauge.data.tables.reading.text import as_text, label_key, matches, name_key
 from fedgauge.data.tables.typing.columns import Column
 from fedgauge.data.tables.typing.numbers import CURRENCIES, MULTIPLES
 from fedgauge.data.tables.typing.parsing import Parser
@@ -63,11 +63,12 @@ def _read_feature(parser: Parser, encoder: Scaler | OneHot) -> Column:
         parser.warn(name, strange, "is not a category that the models know, and counts as none")
         return labelled
     column, unit = parser.measured(name, encoder.kind), encoder.unit
-    # A stored unit may include its multiple, as $K does.
+    # A stored unit may include its multiple, as $K does. In "300 K" it is no multiple.
     multiple = unit.lstrip(CURRENCIES)
-    if multiple in MULTIPLES and (multiple != unit or unit in "kKM"):
-        column = replace(column, values=column.values / MULTIPLES[multiple])
-        unit = unit.removesuffix(multiple)
+    if multiple and multiple in MULTIPLES and column.unit == unit.removesuffix(multiple):
+        multiplied = matches(as_text(parser.sheet.columns[name]), rf".*\d ?{multiple}.*")
+        if column.unit or multiplied.any():
+            column = replace(column, values=column.values / MULTIPLES[multiple], unit=unit)
     # A unit on one side only is harmless, unless it is the factor of 100 in a percentage.
     units = {column.unit, unit}
     if len(units) > 1 and (all(units) or "%" in units) and column.present.any():
@@ -75,7 +76,7 @@ def _read_feature(parser: Parser, encoder: Scaler | OneHot) -> Column:
             f"{parser.sheet.describe(name, column.present)} must be written as in the training "
             f"table, {f'in {unit}' if unit else 'without a unit'}"
         )
-    return screened_anew(parser, column, encoder.mean, encoder.scale or np.inf)
+    return screened_anew(parser, column, encoder.mean, encoder.scale or np.inf, encoder.reach)
 
 
 def _read_known_clients(parser: Parser, fitted: Preprocessing) -> list[str | None]:

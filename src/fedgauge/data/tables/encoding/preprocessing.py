@@ -1,7 +1,7 @@
 """How typed columns become model inputs: fitted on training rows, and storable as JSON.
 
-All that is fitted follows from counts, sums and sums of squares. scikit-learn's encoders give the
-same inputs, but can be stored only by pickling.
+All that is fitted follows from counts, sums, sums of squares and extremes. scikit-learn's encoders
+give the same inputs, but can be stored only by pickling.
 """
 
 from collections.abc import Iterator, Sequence
@@ -41,6 +41,8 @@ class Scaler(Stored):
     scale: Annotated[float, Field(gt=0)] | None
     """None if the training rows did not vary: a model learns nothing then, so the input is 0."""
     missing_share: Share | None
+    reach: int = 0
+    """No training value lies more scales from the mean. It is rounded up, to give none away."""
 
     @classmethod
     def fit(cls, column: Measured, rows: Indices) -> "Scaler":
@@ -57,6 +59,7 @@ class Scaler(Stored):
             mean=mean,
             scale=scale or None,
             missing_share=share if 0 < share < 1 else None,
+            reach=int(np.ceil(np.abs(known - mean).max() / scale)) if scale else 0,
         )
 
     @property

@@ -43,7 +43,7 @@ _OTHER_FORMATS = {
     rb"RD[XA]\d\n|X\n\0\0": "an R data file",
     rb"ARROW1|\xff{4}": "an Arrow or Feather file",
     rb"\x80[\x02-\x05]": "a Python pickle",
-    rb"SQLite format|PGDMP|.{8}DUCK|\x89HDF": "a database",
+    rb"SQLite format|PGDMP|.{8}DUCK.\0|\x89HDF": "a database",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed by another program than gzip",
 }
 

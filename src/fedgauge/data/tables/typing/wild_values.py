@@ -37,14 +37,15 @@ def screened(parser: Parser, column: Measured, *, keep: bool) -> Measured:
     if len(others) < _FEWEST_ROWS or not (width := np.ptp(others)):
         return column
     gap = np.maximum(others.min() - values, values - others.max())
-    certain = _is_far_code(values, coded, others.mean(), others.std()) & (gap > width) & (not keep)
+    # Whole degrees Fahrenheit are mostly 97 to 99, so a code is also far for its own size.
+    apart = gap > np.maximum(width, np.abs(values) / 10)
+    certain = _is_far_code(column, others.mean(), others.std(), coded & apart & (not keep))
     values = np.where(certain, np.nan, values)
     doubtful, outside = _beyond_a_gulf(values), coded & (gap > 0) & ~certain
     # In an honest tail, the values that stand apart are single ones.
     if outside.sum() >= 3:
-        doubtful |= outside & (
-            gap[outside].min() > np.diff(np.unique(others)).max(initial=width / 4)
-        )
+        widest_step = np.diff(np.unique(others)).max(initial=width / 4)
+        doubtful |= outside & (gap[outside].min() > widest_step)
     if others.min() >= 0:
         doubtful |= outside & (values < (0 if width > 3 else -1))  # -1, 0 and 1 are a scale.
     parser.warn(column.name, certain, f"{_CERTAIN}; if it is real, name the column in keep")
@@ -52,11 +53,14 @@ def screened(parser: Parser, column: Measured, *, keep: bool) -> Measured:
     return replace(column, values=values)
 
 
-def screened_anew(parser: Parser, column: Measured, mean: float, scale: float) -> Measured:
-    """The same for new rows, which are judged by the training rows' mean and scale."""
+def screened_anew(
+    parser: Parser, column: Measured, mean: float, scale: float, reach: int
+) -> Measured:
+    """The same for new rows, judged by training rows that lay within `reach` scales of `mean`."""
     values, coded = column.values, _is_code(column)
-    certain, distance = _is_far_code(values, coded, mean, scale), np.abs(values - mean) / scale
-    doubtful = distance > np.where(coded, np.where(values < -1, 3, 10), _FAR)
+    distance = np.abs(values - mean) / scale
+    certain = _is_far_code(column, mean, scale, coded & (distance > 3 * reach))
+    doubtful = distance > np.where(coded, np.where(values < -1, 3, 10), _FAR).clip(reach)
     parser.warn(column.name, certain, _CERTAIN)
     parser.warn(column.name, doubtful & ~certain, _DOUBTFUL)
     return replace(column, values=np.where(certain, np.nan, values))
@@ -68,19 +72,17 @@ def _is_code(column: Measured) -> Array:
     return is_code
 
 
-def _is_far_code(values: Array, coded: Array, mean: float, scale: float) -> Array:
+def _is_far_code(column: Measured, mean: float, scale: float, suspect: Array) -> Array:
+    far = np.abs(column.values - mean) > _FAR_FOR_A_CODE * scale
     # A single digit is too often the honest top of a count that is mostly 0.
-    far = np.abs(values - mean) > _FAR_FOR_A_CODE * scale
-    is_far: Array = coded & far & ~np.isin(values, (-1, 7, 8, 9))
+    is_far: Array = suspect & far & ~np.isin(column.values, (-1, 7, 8, 9))
     return is_far
 
 
 def _beyond_a_gulf(values: Array) -> Array:
     """Values beyond a gap of ten times the others' range, if they double the column's scale."""
-    wild, distinct = (
-        np.zeros(len(values), dtype=bool),
-        np.sort(pd.unique(values[~np.isnan(values)])),
-    )
+    wild = np.zeros(len(values), dtype=bool)
+    distinct = np.sort(pd.unique(values[~np.isnan(values)]))
     for sign in (1, -1) if len(distinct) > 2 else ():
         ordered = (sign * distinct)[::sign]
         middle = (len(ordered) - 1) // 2
