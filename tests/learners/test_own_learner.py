@@ -81,3 +81,38 @@ def test_a_fitted_network_predicts_what_it_was_scored_on():
     for model in ("global", "personal"):
         ours, theirs = (each.models[model].test.outputs for each in (at_once, one_by_one))
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@dataclass(frozen=True)
+class InRounds(Ridge):
+    depth: int = 1
+    rounds: int = 9
+
+    grid: ClassVar = {"depth": (1, 2, 4, 8, 16, 32)}
+
+    @property
+    def round_budget(self):
+        return self.rounds
+
+
+def test_compare_tries_all_of_a_long_grid():
+    options = {"client": "site", "target": "y", "rounds": 1, "lr": 0.1, "threads": 1}
+    summary = fg.compare(table(2, 10, 1), algorithms=[InRounds()], **options).summary
+    assert summary["algorithms"]["inrounds"]["trials"] == 6
+
+
+def test_halving_tries_nothing_between_counts(tmp_path):
+    table(2, 10, 1).to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "study.toml").write_text(
+        "seeds = 1\ntraining = {rounds = 1, lr = 0.1}\ntuning.search = 'halving'\n"
+        "data = {source = 'table', path = 'rows.csv', client = 'site', target = 'y'}\n"
+        f"algorithms.mine.use = '{__file__}:InRounds'\n"
+    )
+    tried = fg.run_study(tmp_path / "study.toml", threads=1).tables["tuning"]
+    depths = {json.loads(each)["depth"] for each in tried.query("algorithm == 'mine'").settings}
+    assert depths == set(InRounds.grid["depth"])
+
+
+def test_it_is_not_scored_on_padding_that_networks_leave_out():
+    with pytest.raises(fg.FedgaugeError, match="ignore_label applies only to networks"):
+        fg.compare(fg.data.teacher(clients=2), algorithms=[Ridge()], ignore_label=0)

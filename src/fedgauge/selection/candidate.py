@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from fedgauge.algorithms import Algorithm, Separate
+from fedgauge.errors import FedgaugeError
 from fedgauge.learners import Learner, NetworkLearner
 from fedgauge.learners.learner import Role, Setting
 from fedgauge.learners.network import role_of
@@ -65,7 +66,12 @@ class Candidate:
         return self.forms[form](about, seed).with_seed(seed).with_setting(setting)
 
 
-def learner_candidate(label: str, learner: Learner, options: Options) -> Candidate:
+def learner_candidate(
+    label: str, learner: Learner, settings: Settings, options: Options
+) -> Candidate:
+    if settings.ignore_label is not None:
+        # It would be fitted to the padding and scored on it, unlike the networks beside it.
+        raise FedgaugeError(f"ignore_label applies only to networks, which {label} is not")
     return Candidate(label, learner.role, {None: lambda about, seed: learner}, options)
 
 

@@ -1,8 +1,9 @@
 """The settings and the schedule of successive halving (Jamieson and Talwalkar, 2016)."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, pairwise, product
+from typing import Any
 
 from fedgauge.learners.learner import Setting
 from fedgauge.selection.candidate import Candidate
@@ -33,14 +34,16 @@ def entrants(candidate: Candidate, alternatives: Iterable[Setting], count: int) 
     if main is None:
         return [{}]
     first = {name: values[0] for name, values in others.items()}
-    rates = sorted(candidate.options[main])
+    rates = list(candidate.options[main])
+    if is_refinable := is_scale(rates):
+        rates.sort()
     middle_first = sorted(rates, key=lambda rate: abs(rates.index(rate) - (len(rates) - 1) / 2))
     grid = (dict(zip(first, values, strict=True)) for values in product(*others.values()))
     pairs = chain(
         ((rate, first) for rate in candidate.options[main]),
         product(middle_first, alternatives),
         ((rate, change) for change in grid for rate in middle_first),
-        ((rate, first) for rate in _finer(rates)),
+        ((rate, first) for rate in _finer(rates if is_refinable else [])),
     )
     chosen: list[Setting] = []
     for rate, change in pairs:
@@ -56,6 +59,12 @@ def _finer(rates: list[float]) -> Iterator[float]:
         new = [rate for gap in pairwise(rates) for rate in between(*gap)]
         yield from new
         rates = sorted({*rates, *new})
+
+
+def is_scale(values: Collection[Any]) -> bool:
+    """Whether there are values between these, as there are not between names or counts."""
+    is_positive = all(type(each) in (int, float) and each > 0 for each in values)
+    return is_positive and float in map(type, values)
 
 
 def between(low: float, high: float) -> list[float]:

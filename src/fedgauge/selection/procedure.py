@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedgauge._explaining import explained
-from fedgauge.errors import FedgaugeError
 from fedgauge.execution.footprint import data_bytes
 from fedgauge.execution.plan import Plan, together
 from fedgauge.scoring.predictions import MODELS
@@ -49,12 +48,6 @@ class Procedure:
         sites = self.design.folds[0].choosing()
         for each in self._runnable:
             with explained(f"{where}{each.label}: "):
-                needed = len(each.openings) + sum(len(each.options[n]) - 1 for n in each.listed)
-                if needed > (allowed := self.protocol.settings_for(each)):
-                    raise FedgaugeError(
-                        f"its listed values need {needed} trials, but each algorithm has "
-                        f'{allowed}; set tuning.trials = {needed}, or tuning.search = "grid"'
-                    )
                 form, seed = list(each.forms)[-1], self.design.seeds[0]
                 learners = [each.learner(form, sites.about, seed, s) for s in each.openings]
                 learners[0].rehearse(sites)

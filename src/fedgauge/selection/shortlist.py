@@ -130,7 +130,8 @@ class Shortlist:
     def _candidate(self, label: str, asked: Asked) -> Candidate:
         """Training alone chooses its own form, and FedAvg that of all who federate or pool."""
         if isinstance(method := _resolved(asked), Learner):
-            return learner_candidate(label, method, default_options(method, Settings()))
+            settings = self.settings()[0]
+            return learner_candidate(label, method, settings, default_options(method, settings))
         candidate = self._network(label, method, is_tuned=isinstance(asked, str))
         return replace(
             candidate, scout=self._scouts["separate" if candidate.role == "alone" else "fedavg"]
@@ -183,7 +184,9 @@ class Shortlist:
             ("boosting_alone", Classic(is_boosted=True), unfit or slow),
             ("guess", Classic(is_boosted=False), unfit),
         ):
-            found.append(replace(learner_candidate(label, learner, {}), skipped=skipped))
+            found.append(
+                replace(learner_candidate(label, learner, Settings(), {}), skipped=skipped)
+            )
         return [replace(each, is_shown_apart=True) for each in found]
 
 

@@ -111,9 +111,7 @@ def _refinement(tuned: Tuned, best: Attempt) -> Setting | None:
     if (name := tuned.candidate.main_option) is None:
         return None
     value, tried = best.setting[name], {attempt.setting[name] for attempt in tuned.attempts}
-    if not any(type(each) is float for each in tried) or not all(
-        type(each) in (int, float) and each > 0 for each in tried
-    ):
+    if not halving.is_scale(tried):
         return None
     lower = max((other for other in tried if other < value), default=value)
     higher = min((other for other in tried if other > value), default=value)

@@ -64,6 +64,13 @@ def procedure_of(study: Study) -> Procedure:
     scorer = sites.enrol(models[study.seeds[0]], Separate(), settings).evaluator.scorer
     tuning, is_best = study.tuning, study.tuning.round == "best"
     protocol = Protocol(scorer, tuning.search, tuning.trials, is_best, study.training.match)
+    for each in candidates:
+        needed = len(each.openings) + sum(len(each.options[name]) - 1 for name in each.listed)
+        if needed > (allowed := protocol.settings_for(each)):
+            raise FedgaugeError(
+                f"algorithms.{each.label}: its listed values need {needed} trials, but each "
+                f'algorithm has {allowed}; set tuning.trials = {needed}, or tuning.search = "grid"'
+            )
     return Procedure(design, candidates, protocol)
 
 
@@ -165,7 +172,7 @@ def _candidate(
             replace(method if key in field_values(method) else settings, **{key: choice})
     usual = {k: v for k, v in default_options(method, settings).items() if k not in values}
     if isinstance(method, Learner):
-        candidate = learner_candidate(label, method, listed | usual)
+        candidate = learner_candidate(label, method, settings, listed | usual)
     else:
         # Evaluations that are asked for anyway spare a further run to draw the switch curve.
         rules = () if settings.evaluate_every and study.switch is None else None
