@@ -1,20 +1,14 @@
 """The experiments by name, and what `--scale quick` changes in each one's study file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedgauge.reproduction.experiments import algorithm_map, behrens_emnist, liu, other_tables
+from fedgauge.reproduction.experiments import behrens_variants as variants
 from fedgauge.reproduction.experiments.behrens_dials import shift, similarity
 from fedgauge.reproduction.experiments.behrens_grid import grid, teachers
-from fedgauge.reproduction.experiments.behrens_variants import (
-    central,
-    epochs,
-    groups,
-    labels,
-    unseen,
-)
-from fedgauge.reproduction.findings import Finding
+from fedgauge.reproduction.findings import Found
 from fedgauge.reproduction.points import Points
 
 STUDIES = Path(__file__).parents[1] / "studyfile" / "shipped"
@@ -27,7 +21,7 @@ def study_file(name: str) -> Path:
 @dataclass(frozen=True)
 class Experiment:
     covers: str
-    judge: Callable[[Points], Iterator[Finding]]
+    judge: Callable[[Points], Found]
     quick: tuple[str, ...]
     """Overrides, as for `--set`."""
 
@@ -54,13 +48,13 @@ EXPERIMENTS = {
     "behrens-shift": Experiment("Figure 5", shift, _TEACHER),
     "behrens-grid": Experiment("Figures 6 and 7", grid, _TEACHER),
     "behrens-teachers": Experiment("Figure 6 on other teachers", teachers, _TEACHER + _CORNERS),
-    "behrens-unseen": Experiment("Figure 8", unseen, _TEACHER),
-    "behrens-epochs": Experiment("Figure 9", epochs, _TEACHER),
-    "behrens-labels": Experiment("Figure 11", labels, _TEACHER),
-    "behrens-groups": Experiment("Figures 12 and 13", groups, _TEACHER),
+    "behrens-unseen": Experiment("Figure 8", variants.unseen, _TEACHER),
+    "behrens-epochs": Experiment("Figure 9", variants.epochs, _TEACHER),
+    "behrens-labels": Experiment("Figure 11", variants.labels, _TEACHER),
+    "behrens-groups": Experiment("Figures 12 and 13", variants.groups, _TEACHER),
     "behrens-central": Experiment(
         "The central run",
-        central,
+        variants.central,
         ("seeds=2", "training.lr=[0.01, 0.05]", "algorithms.separate.lr=0.05"),
     ),
     "behrens-emnist": Experiment(

@@ -1,7 +1,7 @@
 """A claim names the range in which a quantity lies. Its interval decides whether it does."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import BaseModel
@@ -12,6 +12,8 @@ from fedgauge.reproduction.estimates import Estimate, estimate
 Verdict = Literal["reproduced", "not reproduced", "inconclusive", "not measured"]
 Unit = Literal["points", "%", "rounds", "times", "norm", "count"]
 Range = tuple[float, float]
+Measured = Mapping[str, Estimate | Array]
+"""Quantities, by the words that name them."""
 
 TOLERANCE = 1.0
 """Points of accuracy within which two scores count as alike."""
@@ -91,17 +93,11 @@ class Claim(BaseModel):
         return "not reproduced" if "not reproduced" in verdicts else "inconclusive"
 
 
-def check(what: str, found: Estimate | Array, claimed: Range, unit: Unit = "points") -> Check:
-    verdict, measured = decide(estimate(found), claimed), described(found, unit)
-    return Check(what=what, claimed=_range_text(claimed), measured=measured, verdict=verdict)
-
-
-def claim(
-    says: str, claimed: Range, found: Mapping[str, Estimate | Array], unit: Unit = "points"
-) -> Claim:
-    """That each of the quantities in `found` lies in one range."""
-    return joined(says, (check(what, each, claimed, unit) for what, each in found.items()))
-
-
-def joined(says: str, checks: Iterable[Check]) -> Claim:
-    return Claim(says=says, checks=list(checks))
+def claim(says: str, claimed: Range | list[Range], found: Measured, unit: Unit = "points") -> Claim:
+    """That each quantity lies in the claimed range, or in its own of a list of them."""
+    ranges = claimed if isinstance(claimed, list) else [claimed] * len(found)
+    checks = []
+    for (what, each), within in zip(found.items(), ranges, strict=True):
+        verdict, text = decide(estimate(each), within), described(each, unit)
+        checks.append(Check(what=what, claimed=_range_text(within), measured=text, verdict=verdict))
+    return Claim(says=says, checks=checks)

@@ -1,7 +1,7 @@
 """What an experiment found: small enough to keep, and enough to draw its tables and figures."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -12,6 +12,7 @@ from fedgauge.report.cells import Axis, Cell
 from fedgauge.report.text_table import Row, TextTable
 from fedgauge.reproduction.claims import Claim, number
 from fedgauge.reproduction.estimates import estimate
+from fedgauge.reproduction.points import Curve, Point, Points
 
 NAMES = {
     "fedavg": "FedAvg",
@@ -21,6 +22,13 @@ NAMES = {
     "sgd": "SGD",
     "separate_matched": "Separate",
     "separate": "Alone",
+}
+BRACKETS = "in brackets where the interval holds 0."
+_MEASURES = {
+    "accuracy": "Test accuracy (%)",
+    "personal": "Personal test accuracy (%)",
+    "global": "Global test accuracy (%)",
+    "distance": "Distance (% of the global norm)",
 }
 
 
@@ -47,22 +55,6 @@ class Curves(BaseModel):
     panels: dict[str, dict[str, Line]]
 
 
-def gain_cell(gains: Array) -> Cell:
-    """In brackets if its interval holds 0."""
-    found = estimate(gains)
-    if math.isnan(found.value):
-        return Cell(text="n/a")
-    text = number(found.value)
-    return Cell(
-        text=f"({text})" if found.low <= 0 <= found.high else text, gain=round(found.value, 2)
-    )
-
-
-def score_cell(scores: Array) -> Cell:
-    mean = estimate(scores).value
-    return Cell(text=number(mean, "%"), score=None if math.isnan(mean) else round(mean, 2))
-
-
 class Cells(BaseModel):
     """Grids, by panel, row and column."""
 
@@ -75,7 +67,8 @@ class Cells(BaseModel):
     """The gain at which colours saturate, in both directions from 0."""
 
 
-Finding = Claim | Table | Curves | Cells
+Found = Iterator[Claim | Table | Curves | Cells]
+"""What an experiment yields."""
 
 
 class Findings(BaseModel):
@@ -90,9 +83,9 @@ class Findings(BaseModel):
 
 
 def curves(
-    name: str, caption: str, measure: str, panels: Mapping[str, Mapping[str, tuple[Array, Array]]]
+    name: str, caption: str, panels: Mapping[str, Mapping[str, Curve]], measure: str = "accuracy"
 ) -> Curves:
-    """From `Point.curve`, as means over seeds."""
+    """Each line is a mean over seeds."""
 
     def line(rounds: Array, by_seed: Array) -> Line:
         pairs = zip(rounds.tolist(), by_seed.mean(axis=0).tolist(), strict=True)
@@ -103,7 +96,7 @@ def curves(
         title: {NAMES.get(label, label): line(*each) for label, each in lines.items()}
         for title, lines in panels.items()
     }
-    return Curves(name=name, caption=caption, measure=measure, panels=drawn)
+    return Curves(name=name, caption=caption, measure=_MEASURES[measure], panels=drawn)
 
 
 def cells(
@@ -124,3 +117,30 @@ def cells(
     panels = {text(t): [[cell(t, x, y) for x in across[1]] for y in down[1]] for t in titles}
     x, y = ((label, list(map(text, values))) for label, values in (across, down))
     return Cells(name=name, caption=caption, across=x, down=y, panels=panels, reach=reach)
+
+
+def point_map(
+    name: str,
+    caption: str,
+    points: Points,
+    down: str,
+    cell: Callable[[Point, str], Cell],
+    titles: Iterable[str] = ("",),
+) -> Cells:
+    """Model similarity across, and another setting down. `cell` gets a point and a title."""
+    axes = points.axis("model_similarity"), points.axis(down)
+    at = points.by("model_similarity", down)
+    return cells(name, caption, *axes, titles, lambda title, x, y: cell(at(x, y), title))
+
+
+def gain_cell(gains: Array) -> Cell:
+    found = estimate(gains)
+    if math.isnan(found.value):
+        return Cell(text="n/a")
+    text, gain = number(found.value), round(found.value, 2)
+    return Cell(text=f"({text})" if found.low <= 0 <= found.high else text, gain=gain)
+
+
+def score_cell(point: Point, algorithm: str) -> Cell:
+    mean = estimate(point.personal(algorithm)).value
+    return Cell(text=number(mean, "%"), score=None if math.isnan(mean) else round(mean, 2))

@@ -14,6 +14,9 @@ from fedgauge.studyfile.sweep import dotted
 from fedgauge.verdict.sentences import Summary
 from fedgauge.verdict.sweep import as_column
 
+Curve = tuple[Array, Array]
+"""The evaluated rounds, and `[seeds, rounds]` of a mean over clients, times 100."""
+
 
 @dataclass(frozen=True)
 class Point:
@@ -30,7 +33,6 @@ class Point:
         self,
         algorithm: str,
         column: str,
-        *,
         round: int | None = None,
         group: str = "training",
         named: str = "",
@@ -63,10 +65,7 @@ class Point:
         """Of the personal models, in points."""
         return self.personal(algorithm, **where) - self.personal(over, **where)
 
-    def curve(
-        self, algorithm: str, column: str, *, group: str = "training", named: str = ""
-    ) -> tuple[Array, Array]:
-        """The evaluated rounds, and `[seeds, rounds]` of the mean over clients, times 100."""
+    def curve(self, algorithm: str, column: str, group: str = "training", named: str = "") -> Curve:
         if (rows := self.rows.get((algorithm, group))) is None:
             return np.zeros(0, dtype=int), np.zeros((1, 0))
         rows = rows[rows.client.str.startswith(named)]
@@ -75,7 +74,7 @@ class Point:
 
     def curves(
         self, algorithms: Iterable[str], column: str = "personal_test", **where: str
-    ) -> dict[str, tuple[Array, Array]]:
+    ) -> dict[str, Curve]:
         return {name: self.curve(name, column, **where) for name in algorithms}
 
     def favourite(self, algorithms: tuple[str, ...]) -> str:
@@ -115,6 +114,10 @@ class Points:
     def by(self, *names: str) -> Callable[..., Point]:
         """`at`, as a function of the values of these settings."""
         return lambda *values: self.at(**dict(zip(names, values, strict=True)))
+
+    def along(self, name: str, **fixed: Any) -> dict[Any, Point]:
+        """By each value of a setting."""
+        return {value: self.at(**{name: value}, **fixed) for value in self.tried(name)}
 
     def axis(self, name: str) -> tuple[str, list[Any]]:
         """A setting's name in words, and its values."""

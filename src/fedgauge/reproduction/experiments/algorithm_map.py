@@ -1,16 +1,15 @@
 """Which algorithm wins where, and where nothing beats the two simple choices."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from fedgauge.report.cells import Cell
 from fedgauge.reproduction.claims import described, number
 from fedgauge.reproduction.estimates import estimate
-from fedgauge.reproduction.findings import Finding, Table, cells, gain_cell
+from fedgauge.reproduction.findings import BRACKETS, Found, Table, cells, gain_cell, point_map
 from fedgauge.reproduction.points import Point, Points
 
 _YARDSTICK = "fedavg_long"
+_RIVALS = {"training alone": "separate", _YARDSTICK: _YARDSTICK, "fedavg": "fedavg"}
 _REACH = 8.0
 
 
@@ -23,7 +22,7 @@ def _winner(point: Point) -> str:
     return str(point.summary.get("winner") or point.favourite(_contenders(point)))
 
 
-def _winner_cell(point: Point) -> Cell:
+def _winner_cell(point: Point, _title: str) -> Cell:
     if not point.summary or np.isnan(point.lead("separate", _YARDSTICK)).all():
         return Cell(text="n/a")
     winner = _winner(point)
@@ -35,35 +34,26 @@ def _winner_cell(point: Point) -> Cell:
     return Cell(text=f"{finding}\n\nBest: {winner}")
 
 
-def winners(points: Points) -> Iterator[Finding]:
-    axes = points.axis("model_similarity"), points.axis("input_shift")
-    at = points.by("model_similarity", "input_shift")
-    places = {f"{value:g}\n{by:g}": at(value, by) for value in axes[0][1] for by in axes[1][1]}
-    won = {place: (point, _winner(point)) for place, point in places.items() if point.summary}
-    rivals = {"training alone": "separate", _YARDSTICK: _YARDSTICK, "fedavg": "fedavg"}
+def _row(place: str, point: Point) -> list[str]:
+    winner = _winner(point)
+    accuracy = number(estimate(point.personal(winner)).value, "%") + "%"
+    leads = ("" if r == winner else described(point.lead(winner, r)) for r in _RIVALS.values())
+    return [place.replace("\n", ", "), winner, accuracy, *leads]
+
+
+def winners(points: Points) -> Found:
+    places = {
+        f"{value:g}\n{by:g}": point
+        for value in points.tried("model_similarity")
+        for by, point in points.along("input_shift", model_similarity=value).items()
+    }
     yield Table(
         caption="The winner on validation rows, its test accuracy, and its lead in points.",
-        headings=["Similarity, shift", "Winner", "Accuracy", *(f"Over {name}" for name in rivals)],
-        rows=[
-            [
-                place.replace("\n", ", "),
-                winner,
-                number(estimate(point.personal(winner)).value, "%") + "%",
-                *(
-                    "" if rival == winner else described(point.lead(winner, rival))
-                    for rival in rivals.values()
-                ),
-            ]
-            for place, (point, winner) in won.items()
-        ],
+        headings=["Similarity, shift", "Winner", "Accuracy", *(f"Over {name}" for name in _RIVALS)],
+        rows=[_row(place, point) for place, point in places.items() if point.summary],
     )
-    yield cells(
-        "winners",
-        "A choice is beaten if the interval of the winner's lead over it lies above 0.",
-        *axes,
-        [""],
-        lambda _, value, by: _winner_cell(at(value, by)),
-    )
+    caption = "A choice is beaten if the interval of the winner's lead over it lies above 0."
+    yield point_map("winners", caption, points, "input_shift", _winner_cell)
 
     def mean_lead(name: str) -> float:
         leads = [estimate(point.lead(name, _YARDSTICK)).value for point in places.values()]
@@ -73,8 +63,8 @@ def winners(points: Points) -> Iterator[Finding]:
     ranked = sorted((name for name in names if name != _YARDSTICK), key=mean_lead, reverse=True)
     yield cells(
         "leads",
-        f"Each algorithm's lead over {_YARDSTICK} in points, in brackets where the interval holds "
-        "0. The best on average is at the top.",
+        f"Each algorithm's lead over {_YARDSTICK} in points, {BRACKETS} "
+        "The best on average is at the top.",
         ("Model similarity, and input shift below it", list(places)),
         ("", ranked),
         [""],

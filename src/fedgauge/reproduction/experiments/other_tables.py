@@ -1,15 +1,14 @@
 """Published results from outside the two papers, as checks on the implementation."""
 
-from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
 
 from fedgauge._words import counted
 from fedgauge.data.split import Array
-from fedgauge.reproduction.claims import LONGER, MORE, about, claim, described
+from fedgauge.reproduction.claims import LONGER, MORE, Measured, about, claim, described
 from fedgauge.reproduction.estimates import Waits, first_time
-from fedgauge.reproduction.findings import NAMES, Finding, Table, curves
+from fedgauge.reproduction.findings import NAMES, Found, Table, curves
 from fedgauge.reproduction.points import Point, Points
 
 _MCMAHAN = {"iid": 87, "shards": 664}
@@ -28,24 +27,16 @@ def _rounds_to(percent: float, point: Point, algorithm: str) -> Waits:
     return first_time(rounds, scores >= percent)
 
 
-def mcmahan(points: Points) -> Iterator[Finding]:
+def mcmahan(points: Points) -> Found:
     point = points.at()
     published = _MCMAHAN["iid" if point.settings.get("data.partition") == "iid" else "shards"]
-    yield claim(
-        f"FedAvg reaches 97% in {published} rounds.",
-        about(published),
-        {"first evaluated round": _rounds_to(97, point, "fedavg").typical()},
-        "rounds",
-    )
-    yield curves(
-        "accuracy",
-        "The global model on the published test images.",
-        "Test accuracy (%)",
-        {"": {"fedavg": point.curve("fedavg", "global_test")}},
-    )
+    wait = {"first evaluated round": _rounds_to(97, point, "fedavg").typical()}
+    yield claim(f"FedAvg reaches 97% in {published} rounds.", about(published), wait, "rounds")
+    panels = {"": point.curves(["fedavg"], "global_test")}
+    yield curves("accuracy", "The global model on the published test images.", panels)
 
 
-def scaffold(points: Points) -> Iterator[Finding]:
+def scaffold(points: Points) -> Found:
     at = points.by("sorted_share", "local_epochs")
 
     def wait(name: str, share: float, epochs: int) -> Waits:
@@ -54,36 +45,27 @@ def scaffold(points: Points) -> Iterator[Finding]:
     def title(share: float, epochs: int) -> str:
         return f"{1 - share:.0%} similar, {counted(epochs, 'epoch')}"
 
-    def slower(says: str, name: str, than: str, shares: tuple[float, ...]) -> Finding:
-        ratios = {
-            title(*where): wait(name, *where).over(wait(than, *where))
-            for where in product(shares, _EPOCHS)
-        }
-        return claim(says, LONGER, ratios, "times")
+    def ratios(name: str, than: str, *shares: float) -> Measured:
+        places = product(shares, _EPOCHS)
+        return {title(*where): wait(name, *where).over(wait(than, *where)) for where in places}
+
+    def by_epochs(share: float, epochs: int, than: int) -> Measured:
+        both = ("fedavg", "scaffold")
+        return {NAMES[n]: wait(n, share, epochs).over(wait(n, share, than)) for n in both}
 
     everywhere = (1.0, 0.9, 0.0)
-    yield slower("SGD needs more rounds than SCAFFOLD.", "sgd", "scaffold", everywhere)
-    yield slower("So does FedAvg, if clients differ.", "fedavg", "scaffold", (1.0, 0.9))
-    yield slower("FedProx needs more than FedAvg.", "fedprox", "fedavg", (0.9, 0.0))
-    yield claim(
-        "With i.i.d. clients, FedAvg and SCAFFOLD need about as many.",
-        about(1),
-        {title(0, n): wait("fedavg", 0, n).over(wait("scaffold", 0, n)) for n in _EPOCHS},
-        "times",
-    )
-    both = ("fedavg", "scaffold")
-    yield claim(
-        "With i.i.d. clients, one epoch needs more rounds than five.",
-        LONGER,
-        {NAMES[name]: wait(name, 0, 1).over(wait(name, 0, 5)) for name in both},
-        "times",
-    )
-    yield claim(
-        "With fully sorted clients, five epochs need more rounds than one.",
-        LONGER,
-        {NAMES[name]: wait(name, 1, 5).over(wait(name, 1, 1)) for name in both},
-        "times",
-    )
+    for says, found in {
+        "SGD needs more rounds than SCAFFOLD.": ratios("sgd", "scaffold", *everywhere),
+        "So does FedAvg, if clients differ.": ratios("fedavg", "scaffold", 1.0, 0.9),
+        "FedProx needs more than FedAvg.": ratios("fedprox", "fedavg", 0.9, 0.0),
+    }.items():
+        yield claim(says, LONGER, found, "times")
+    says = "With i.i.d. clients, FedAvg and SCAFFOLD need about as many."
+    yield claim(says, about(1), ratios("fedavg", "scaffold", 0), "times")
+    says = "With i.i.d. clients, one epoch needs more rounds than five."
+    yield claim(says, LONGER, by_epochs(0, 1, than=5), "times")
+    says = "With fully sorted clients, five epochs need more rounds than one."
+    yield claim(says, LONGER, by_epochs(1, 5, than=1), "times")
 
     def cell(name: str, share: float, epochs: int) -> str:
         waits = wait(name, share, epochs)
@@ -100,18 +82,14 @@ def scaffold(points: Points) -> Iterator[Finding]:
         ],
     )
     drawn = ("fedavg", "fedprox", "scaffold", "sgd")
-    yield curves(
-        "accuracy",
-        "The global models.",
-        "Test accuracy (%)",
-        {
-            title(share, epochs): at(share, epochs).curves(drawn, "global_test")
-            for epochs, share in product(_EPOCHS, everywhere)
-        },
-    )
+    panels = {
+        title(share, epochs): at(share, epochs).curves(drawn, "global_test")
+        for epochs, share in product(_EPOCHS, everywhere)
+    }
+    yield curves("accuracy", "The global models.", panels)
 
 
-def pfedme(points: Points) -> Iterator[Finding]:
+def pfedme(points: Points) -> Found:
     models = {"Linear": points.at(kind="linear"), "One hidden layer": points.at(kind="mlp")}
 
     def pooled(point: Point, name: str, model: str) -> Array:
@@ -120,14 +98,11 @@ def pfedme(points: Points) -> Iterator[Finding]:
         return np.asarray(100 * (rows * scores).sum(axis=1) / rows.sum(axis=1))[:, None]
 
     for rival, whose in (("fedavg", "FedAvg's"), ("pfedme", "its own")):
-        yield claim(
-            f"pFedMe's personal models beat {whose} global model.",
-            MORE,
-            {
-                title: pooled(point, "pfedme", "personal") - pooled(point, rival, "global")
-                for title, point in models.items()
-            },
-        )
+        leads = {
+            title: pooled(point, "pfedme", "personal") - pooled(point, rival, "global")
+            for title, point in models.items()
+        }
+        yield claim(f"pFedMe's personal models beat {whose} global model.", MORE, leads)
     rows = {
         "FedAvg, global": ("fedavg", "global"),
         "pFedMe, global": ("pfedme", "global"),
@@ -143,16 +118,10 @@ def pfedme(points: Points) -> Iterator[Finding]:
             for title, which in rows.items()
         ],
     )
-    yield curves(
-        "accuracy",
-        "Means over clients, which weight small clients more than the table does.",
-        "Test accuracy (%)",
-        {
-            title: {
-                label: point.curve(name, f"{model}_test")
-                for label, (name, model) in rows.items()
-                if name != "separate"
-            }
-            for title, point in models.items()
-        },
-    )
+    del rows["Training alone"]
+    panels = {
+        title: {label: point.curve(name, f"{model}_test") for label, (name, model) in rows.items()}
+        for title, point in models.items()
+    }
+    caption = "Means over clients, which weight small clients more than the table does."
+    yield curves("accuracy", caption, panels)
