@@ -1,7 +1,8 @@
 """A federation: named clients, each with its own training, validation and test rows."""
 
 import hashlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -37,6 +38,14 @@ class Origin:
     """SHA-256 of each source file, by file name."""
     preprocessing: Mapping[str, Any] | None = None
     """How a table's columns became inputs, as JSON values; it is saved with the models."""
+
+    def plus(
+        self, *notes: str, warnings: Iterable[str] = (), dropped: Mapping[str, int] | None = None
+    ) -> "Origin":
+        """The same origin with more to say. A reason that dropped no row is left out."""
+        counts = dict(Counter(self.dropped) + Counter(dropped))
+        warned = (*self.warnings, *warnings)
+        return replace(self, dropped=counts, notes=self.notes + notes, warnings=warned)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from scipy.special import erf
 from sklearn.linear_model import LogisticRegression
 
 import fedgauge as fg
-from fedgauge.data.sources.generators import inputs
-from fedgauge.data.sources.generators.network import Network
+from fedgauge.data.sources import teacher_draws
+from fedgauge.data.sources.teacher_draws import Network
 
 teacher = fg.data.teacher
 
@@ -122,7 +122,7 @@ def test_rejection_sampling_gives_up():
         return np.full((rows, 1), next(signs))
 
     rng = np.random.default_rng(0)
-    sample, _ = inputs.with_few_labels(positive_only_at_first, positive, 1, "gaussian", rng)
+    sample, _ = teacher_draws.with_few_labels(positive_only_at_first, positive, 1, "gaussian", rng)
     with pytest.raises(fg.FedgaugeError, match=r"labels \[1\] are too rare.* 0 of 2 rows"):
         sample(2, rng)
 

@@ -13,8 +13,7 @@ from data_cases import grey_files, mnist_files, rows_of, write_files
 from sklearn.datasets import load_digits
 
 import fedgauge as fg
-from fedgauge.data.sources.images.emnist import EMNIST
-from fedgauge.data.sources.images.mnist import MNIST
+from fedgauge.data.sources.images import EMNIST, MNIST
 
 WEB_PAGE = b"<!DOCTYPE html><html><body>This page has moved.</body></html>"
 ONE_CLIENT = {"clients": 1, "validation_share": 0, "test_share": 0}

@@ -9,24 +9,17 @@ from numpy.typing import ArrayLike
 
 from fedgauge import partition
 from fedgauge.data.split import Array
-from fedgauge.data.splitting.holdout import check_shares
-from fedgauge.errors import FedgaugeError, check_choice, check_count
+from fedgauge.errors import FedgaugeError, check_choice, check_count, check_number
 from fedgauge.partition import Partition
 
 DEFAULT_CLIENTS = 10
 DEFAULT_SHARE = 0.2
 DEFAULT_MIN_SIZE = 10
 
-PARTITIONS: dict[str, Callable[..., Partition]] = {
-    "iid": partition.iid,
-    "dirichlet": partition.dirichlet,
-    "shards": partition.shards,
-    "classes_per_client": partition.classes_per_client,
-    "sorted_share": partition.sorted_share,
-    "size_skew": partition.size_skew,
-    "natural": partition.natural,
-}
 _BY_LABEL = ("dirichlet", "shards", "classes_per_client", "sorted_share")
+PARTITIONS: dict[str, Callable[..., Partition]] = {
+    name: getattr(partition, name) for name in ("iid", *_BY_LABEL, "size_skew", "natural")
+}
 _WITH_RANDOM_SIZES = ("dirichlet", "size_skew")
 
 
@@ -64,7 +57,7 @@ def check_dealing(dealing: Mapping[str, Any], *, has_ids: bool = False) -> str |
     """Refuse settings that do not fit, before any data is read; return the partition's name."""
     for key in dealing:
         check_choice("setting", key, Dealing.__annotations__)
-    check_shares(*held_out_shares(dealing))
+    held_out_shares(dealing)
     check_count("unseen_clients", dealing.get("unseen_clients", 0), at_least=0)
     check_count("seed", dealing.get("seed", 0), at_least=0)
     for key in ("clients", "max_train_rows"):
@@ -96,7 +89,16 @@ def check_holdout(holdout: Mapping[str, Any]) -> None:
 
 
 def held_out_shares(dealing: Mapping[str, Any]) -> tuple[float, float]:
-    return dealing.get("validation_share", DEFAULT_SHARE), dealing.get("test_share", DEFAULT_SHARE)
+    validation = dealing.get("validation_share", DEFAULT_SHARE)
+    test = dealing.get("test_share", DEFAULT_SHARE)
+    check_number("validation_share", validation, at_least=0, below=1)
+    check_number("test_share", test, at_least=0, below=1)
+    if validation + test >= 1:
+        raise FedgaugeError(
+            f"validation_share {validation:g} and test_share {test:g} leave no "
+            "training rows; together they must be below 1"
+        )
+    return validation, test
 
 
 def _applies(key: str, name: str) -> bool:

@@ -1,6 +1,5 @@
 """Turns pooled rows into a federation. Every source of pooled rows ends here."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -12,8 +11,7 @@ from fedgauge import _random
 from fedgauge.data.federation import Federation, Origin, Task
 from fedgauge.data.split import Array, Indices, Split
 from fedgauge.data.splitting.dealing import Dealing, Partitioning, held_out_shares, partition_rows
-from fedgauge.data.splitting.holdout import cut_client
-from fedgauge.data.transforms.rebuild import check_own_rows
+from fedgauge.data.transforms.rebuild import check_own_rows, with_note
 from fedgauge.errors import FedgaugeError, check_choice
 
 
@@ -66,7 +64,8 @@ def repartition(
             "raise min_size or use fewer clients"
         )
     federation = replace(federation, train=train, validation=validation, test=test)
-    return _with_account(federation, notes, {"in no client": len(targets) - sum(map(len, rows))})
+    dropped = {"in no client": len(targets) - sum(map(len, rows))}
+    return with_note(federation, *notes, _describe_clients(federation), dropped=dropped)
 
 
 def deal(
@@ -90,10 +89,16 @@ def deal(
     named = dealing.get("partition", "natural" if ids is not None else "iid")
     numbered = isinstance(named, str) and named != "natural"
     names = rows.names if numbered else [rows.names[position] for position in order]
-    parts = [
-        _cut(rows[position], y, is_test, dealing, _random.generator(seed, "holdout", name))
-        for position, name in zip(order, names, strict=True)
-    ]
+    validation_share, test_share = held_out_shares(dealing)
+    strata, parts = y.reshape(len(y), -1)[:, 0], []
+    for name, own in zip(names, (rows[position] for position in order), strict=True):
+        rng = _random.generator(seed, "holdout", name)
+        if is_test is None:
+            train, validation, test = _cut(own, strata, validation_share, test_share, rng)
+        else:
+            train, validation, _ = _cut(own[~is_test[own]], strata, validation_share, 0, rng)
+            test = own[is_test[own]]
+        parts.append((train[: dealing.get("max_train_rows")], validation, test))
 
     def gather(which: slice) -> Federation:
         by_part = zip(*parts[which], strict=True)
@@ -104,17 +109,7 @@ def deal(
     federation = replace(gather(slice(training)), unseen=unseen, origin=origin)
     dealt = sum(map(len, rows))
     dropped = {"in no client": len(y) - dealt, "beyond max_train_rows": dealt - federation.rows}
-    return _with_account(federation, notes, dropped)
-
-
-def _with_account(federation: Federation, notes: list[str], dropped: dict[str, int]) -> Federation:
-    origin = federation.origin
-    origin = replace(
-        origin,
-        dropped=dict(Counter(origin.dropped) + Counter(dropped)),
-        notes=(*origin.notes, *notes, _describe_clients(federation)),
-    )
-    return replace(federation, origin=origin)
+    return with_note(federation, *notes, _describe_clients(federation), dropped=dropped)
 
 
 def _checked_pool(x: Any, y: Any, task: Task, class_names: Sequence[str]) -> Federation:
@@ -141,20 +136,23 @@ def _unseen_last(clients: int, unseen: int, seed: int) -> tuple[Indices, int]:
 
 
 def _cut(
-    rows: Indices,
-    y: Array,
-    is_test: Array | None,
-    dealing: Mapping[str, Any],
-    rng: np.random.Generator,
+    rows: Indices, strata: Array, validation: float, test: float, rng: np.random.Generator
 ) -> tuple[Indices, Indices, Indices]:
-    validation_share, test_share = held_out_shares(dealing)
-    strata = y.reshape(len(y), -1)[:, 0]
-    if is_test is None:
-        train, validation, test = cut_client(rows, strata, validation_share, test_share, rng)
-    else:
-        train, validation, _ = cut_client(rows[~is_test[rows]], strata, validation_share, 0, rng)
-        test = rows[is_test[rows]]
-    return train[: dealing.get("max_train_rows")], validation, test
+    """Three parts with the same label mix. A tiny client fills training first, then test."""
+    shuffled = rng.permutation(rows)
+    by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    rest, tested = _take_evenly(by_stratum, test * len(rows), rng)
+    trained, validated = _take_evenly(rest, validation * len(rows), rng)
+    return rng.permutation(trained), rng.permutation(validated), rng.permutation(tested)
+
+
+def _take_evenly(rows: Indices, wanted: float, rng: np.random.Generator) -> tuple[Indices, Indices]:
+    """Systematic sampling: each run of one label gives its share, to within a row."""
+    count = min(max(round(wanted), 1), len(rows) - 1) if wanted else 0
+    if count < 1:
+        return rows, rows[:0]
+    taken = (np.arange(count) * len(rows) + rng.integers(len(rows))) // count
+    return np.delete(rows, taken), rows[taken]
 
 
 def _describe_clients(federation: Federation) -> str:

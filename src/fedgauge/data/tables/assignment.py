@@ -8,7 +8,7 @@ import numpy as np
 from fedgauge import _random
 from fedgauge._words import counted, listed
 from fedgauge.data.split import Array
-from fedgauge.data.splitting.holdout import check_shares
+from fedgauge.data.splitting.dealing import check_holdout
 from fedgauge.data.splitting.parts import TEST, TRAIN, VALIDATION
 from fedgauge.data.tables.client_table import Assignment, Table
 from fedgauge.data.tables.options import as_names
@@ -25,8 +25,7 @@ def assign(
     seed: int = 0,
 ) -> Assignment:
     """A client's split depends on its own rows and the seed, not on the other clients."""
-    check_shares(validation, test)
-    check_count("seed", seed, at_least=0)
+    check_holdout({"validation_share": validation, "test_share": test, "seed": seed})
     names = table.clients.labels
     keys = np.array([_random.key(seed, "table split", n.casefold()) for n in names], np.uint64)
     if table.split is None:

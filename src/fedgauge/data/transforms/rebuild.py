@@ -1,7 +1,8 @@
 """Helpers for functions that return a changed copy of a federation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +13,25 @@ from fedgauge.errors import FedgaugeError
 ClientChange = Callable[[str, str, Array, Array], tuple[Array, Array]]
 
 
-def map_splits(federation: Federation, change: Callable[[str, Split], Split]) -> Federation:
-    """Apply `change(part, split)` to every part, those of unseen clients included."""
-    train, validation, test = (change(part, split) for part, split in federation.parts.items())
-    unseen = map_splits(federation.unseen, change) if federation.unseen else None
+def map_splits(
+    federation: Federation, change: Callable[[str, Split], Split], only: Container[str] = ()
+) -> Federation:
+    """Apply `change(part, split)` to every part, or `only` these, unseen clients' included."""
+    train, validation, test = (
+        change(part, split) if not only or part in only else split
+        for part, split in federation.parts.items()
+    )
+    unseen = map_splits(federation.unseen, change, only) if federation.unseen else None
     return replace(federation, train=train, validation=validation, test=test, unseen=unseen)
 
 
-def with_note(federation: Federation, note: str) -> Federation:
-    origin = federation.origin
-    return replace(federation, origin=replace(origin, notes=(*origin.notes, note)))
+def map_inputs(federation: Federation, change: Callable[[Array], Array]) -> Federation:
+    return map_splits(federation, lambda _, split: replace(split, x=change(split.x)))
+
+
+def with_note(federation: Federation, *notes: str, **more: Any) -> Federation:
+    """Add to the origin, as by `Origin.plus`."""
+    return replace(federation, origin=federation.origin.plus(*notes, **more))
 
 
 def map_clients(federation: Federation, change: ClientChange) -> Federation:

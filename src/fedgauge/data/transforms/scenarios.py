@@ -15,6 +15,7 @@ from fedgauge.data.transforms.rebuild import check_own_rows, map_splits, with_no
 from fedgauge.errors import FedgaugeError, check_choice, check_number
 
 DriftOrder = Literal["label", "input", "row"]
+_HELD_OUT = ("validation", "test")
 
 
 def pool_targets(federation: Federation) -> Federation:
@@ -26,18 +27,16 @@ def pool_targets(federation: Federation) -> Federation:
     check_own_rows(federation)
 
     def share(part: str, split: Split) -> Split:
-        if part == "train":
-            return split
         pool = federation.parts[part]
         sizes = np.full(len(split), len(pool.y), dtype=np.int64)
         return replace(pool, clients=split.clients, starts=np.zeros_like(sizes), sizes=sizes)
 
-    pooled = map_splits(federation, share)
-    if unseen := federation.unseen:
-        unused = {"held out by unseen clients, but not pooled": unseen.rows - len(unseen.train.y)}
-        origin = replace(pooled.origin, dropped={**pooled.origin.dropped, **unused})
-        pooled = replace(pooled, origin=origin)
-    return with_note(pooled, "Every client is scored on the pooled rows of the training clients.")
+    unused = unseen.rows - len(unseen.train.y) if (unseen := federation.unseen) else 0
+    return with_note(
+        map_splits(federation, share, _HELD_OUT),
+        "Every client is scored on the pooled rows of the training clients.",
+        dropped={"held out by unseen clients, but not pooled": unused},
+    )
 
 
 def swap_targets(federation: Federation, *, share: float = 1.0, seed: int = 0) -> Federation:
@@ -49,8 +48,6 @@ def swap_targets(federation: Federation, *, share: float = 1.0, seed: int = 0) -
     check_own_rows(federation)
 
     def hand_on(part: str, split: Split) -> Split:
-        if part == "train":
-            return split
         if len(split) < 2:
             raise FedgaugeError(f"client {split.clients[0]!r} has nobody to swap rows with")
         kept, handed = [], []
@@ -64,7 +61,7 @@ def swap_targets(federation: Federation, *, share: float = 1.0, seed: int = 0) -
         return split.deal(split.clients, [np.sort(own) for own in kept])
 
     note = f"Each client handed {share:.0%} of its validation and test rows to another."
-    return with_note(map_splits(federation, hand_on), note)
+    return with_note(map_splits(federation, hand_on, _HELD_OUT), note)
 
 
 def add_drift(
@@ -104,11 +101,9 @@ def add_drift(
         return np.argsort(along, kind="stable")
 
     def reorder(part: str, split: Split) -> Split:
-        if part != "train":
-            return split
         rows = zip(split.items(), split.starts, strict=True)
         return split.deal(split.clients, [at + order_of(name, *own) for (name, own), at in rows])
 
     check_own_rows(federation)
     note = f"Training rows drift by {by}: {phases} phases of {rounds_per_phase} rounds each."
-    return with_note(replace(map_splits(federation, reorder), drift=drift), note)
+    return with_note(replace(map_splits(federation, reorder, ["train"]), drift=drift), note)

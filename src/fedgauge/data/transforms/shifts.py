@@ -4,7 +4,6 @@ Each client gets one change, the same for its training, validation and test rows
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
@@ -39,8 +38,7 @@ def shuffle_labels(federation: Federation, *, model_similarity: float, seed: int
             f"model_similarity {model_similarity:g} leaves fewer than 2 of {classes} classes to "
             "permute, so no label changed."
         )
-        warnings = (*shuffled.origin.warnings, warning)
-        return replace(shuffled, origin=replace(shuffled.origin, warnings=warnings))
+        return with_note(shuffled, warnings=[warning])
     kept = np.mean([own == np.arange(classes) for own in relabel.values()])
     note = f"Each client permuted {count} of {classes} classes; {kept:.0%} stayed in place."
     return with_note(shuffled, note)

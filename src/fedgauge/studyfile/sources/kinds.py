@@ -7,8 +7,8 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from fedgauge import data
-from fedgauge.data.sources.generators.teacher import check_variants
-from fedgauge.data.sources.readers.hugging_face import import_extra, open_dataset
+from fedgauge.data.sources.hugging_face import import_extra, open_dataset
+from fedgauge.data.sources.teacher import check_variants
 from fedgauge.data.splitting.dealing import Partitioning
 from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.studyfile.section import StudyPath

@@ -1,4 +1,4 @@
-"""Hugging Face datasets, from memory, from disk or from the hub."""
+"""Hugging Face datasets, whole or as a Flower Datasets partitioner deals them."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,19 +12,14 @@ from typing import Any, Unpack
 import numpy as np
 
 from fedgauge.data.federation import Federation, Origin, Task
-from fedgauge.data.sources.readers.files import checksums_of
-from fedgauge.data.sources.readers.pixels import with_bytes_as_images
+from fedgauge.data.sources.bare_arrays import with_bytes_as_images
+from fedgauge.data.sources.files import checksums_of
 from fedgauge.data.split import Array
-from fedgauge.data.splitting.dealing import Dealing, check_dealing
+from fedgauge.data.splitting.dealing import Dealing, Holdout, check_dealing, check_holdout
 from fedgauge.data.splitting.pooled import deal
 from fedgauge.errors import FedgaugeError, check_choice
 
-_FILE_READERS = {
-    ".csv": "from_csv",
-    ".json": "from_json",
-    ".jsonl": "from_json",
-    ".parquet": "from_parquet",
-}
+_FILE_READERS = {".csv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet"}
 _UNLABELLED = -1
 _PLAIN_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
 
@@ -49,18 +44,63 @@ def hugging_face(
     """
     check_dealing(dealing, has_ids=client is not None)
     rows, origin = open_dataset(dataset, split, subset, client)
-    rows = transformed(rows)
-    ids = None if client is None else as_names(read_column(rows, client), rows.features[client])
-    return deal_columns(rows, inputs, target, ids, task, origin, dealing)
+    rows = _transformed(rows)
+    ids = None if client is None else _as_names(_read_column(rows, client), rows.features[client])
+    return _deal_columns(rows, inputs, target, ids, task, origin, dealing)
+
+
+def flower(
+    partitioner: Any,
+    *,
+    inputs: str | Sequence[str],
+    target: str,
+    task: Task = "classification",
+    **holdout: Unpack[Holdout],
+) -> Federation:
+    """Exactly the partitions of a partitioner that has its `dataset`, each cut as by `federate`.
+
+    From a `FederatedDataset`, pass `partitioners["train"]`. Columns are read as by `hugging_face`.
+    """
+    check_holdout(holdout)
+    kind = type(partitioner).__name__
+    if not isinstance(partitioner, import_extra("flwr_datasets.partitioner").Partitioner):
+        raise FedgaugeError(
+            f"partitioner must be a Flower Datasets Partitioner, not {kind}; "
+            "from a FederatedDataset, pass partitioners['train']"
+        )
+    if not partitioner.is_dataset_assigned():
+        raise FedgaugeError(f"this {kind} has no data; set partitioner.dataset first")
+    try:
+        parts = [partitioner.load_partition(i) for i in range(partitioner.num_partitions)]
+    except (ValueError, KeyError, IndexError) as error:
+        raise FedgaugeError(f"{kind} cannot partition this data: {error}") from error
+    if any(set(part.column_names) != set(partitioner.dataset.column_names) for part in parts):
+        raise FedgaugeError(f"{kind} splits the columns; only partitions of the rows are supported")
+    sizes = [len(part) for part in parts]
+    natural_ids = getattr(partitioner, "partition_id_to_natural_id", None)
+    names = np.arange(len(parts))
+    if natural_ids:
+        # Flower has no public name for the column that it partitions by.
+        feature = partitioner.dataset.features.get(getattr(partitioner, "_partition_by", None))
+        names = _as_names(np.array([natural_ids[i] for i in names]), feature)
+    rows = import_extra("datasets").concatenate_datasets(
+        [_transformed(part) for part in parts if len(part)]
+    )
+    dealt, held = sum(sizes), len(partitioner.dataset)
+    origin = Origin(f"Flower Datasets {kind}").plus(dropped={"in no client": held - dealt})
+    if empty := sizes.count(0):
+        origin = origin.plus(f"{empty:,} partitions have no rows and were left out.")
+    if dealt > held:
+        repeats = f"{kind} dealt {dealt:,} rows out of {held:,}, so clients share rows."
+        origin = origin.plus(warnings=[repeats])
+    return _deal_columns(rows, inputs, target, np.repeat(names, sizes), task, origin, holdout)
 
 
 def import_extra(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise FedgaugeError(
-            f"this source needs {module}: pip install 'fedgauge[flower]'"
-        ) from error
+        raise FedgaugeError(f"this needs {module}: pip install 'fedgauge[flower]'") from error
 
 
 def open_dataset(
@@ -97,17 +137,17 @@ def _load(place: str | PathLike[str], subset: str | None, ids: str | None) -> tu
     if path.is_file():
         check_choice("file type", path.suffix.lower(), _FILE_READERS)
     try:
-        if path.is_file():
-            read = partial(getattr(datasets.Dataset, _FILE_READERS[path.suffix.lower()]), str(path))
-            is_csv = path.suffix.lower() == ".csv"
-            origin = Origin(path.name, checksums=checksums_of([path]))
-        elif is_saved:
+        if is_saved:
             return datasets.load_from_disk(str(path)), Origin(path.name)
+        if path.is_file():
+            kind = _FILE_READERS[path.suffix.lower()]
+            read = partial(getattr(datasets.Dataset, f"from_{kind}"), str(path))
+            origin = Origin(path.name, checksums=checksums_of([path]))
         else:
             where, name = (str(path), path.name) if path.is_dir() else (place, str(place))
+            kind = datasets.load_dataset_builder(where, subset).name if ids else ""
             read, origin = partial(datasets.load_dataset, where, subset), Origin(name)
-            is_csv = bool(ids) and datasets.load_dataset_builder(where, subset).name == "csv"
-        return _with_ids_as_written(read, ids) if ids and is_csv else read(), origin
+        return _with_ids_as_written(read, ids) if ids and kind == "csv" else read(), origin
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
         raise FedgaugeError(
             f"cannot load {place}: {error.__cause__ or error}. Without a connection, "
@@ -125,7 +165,7 @@ def _with_ids_as_written(read_csv: Callable[..., Any], column: str) -> Any:
     return rows.cast_column(column, import_extra("datasets").Value("int64"))
 
 
-def transformed(dataset: Any) -> Any:
+def _transformed(dataset: Any) -> Any:
     """Reading a column by itself would bypass the dataset's transform."""
     if dataset.format["type"] != "custom":
         return dataset
@@ -141,14 +181,14 @@ def transformed(dataset: Any) -> Any:
     return applied
 
 
-def as_names(ids: Array, feature: Any) -> Array:
+def _as_names(ids: Array, feature: Any) -> Array:
     """A `ClassLabel`'s names in place of its numbers. An empty id counts as missing."""
     if names := getattr(feature, "names", None):
         ids = np.array([names[int(each)] if each >= 0 else "" for each in ids], dtype=object)
     return np.array([each or None for each in ids], dtype=object) if "" in set(ids.flat) else ids
 
 
-def deal_columns(
+def _deal_columns(
     dataset: Any,
     inputs: str | Sequence[str],
     target: str,
@@ -157,24 +197,26 @@ def deal_columns(
     origin: Origin,
     dealing: Mapping[str, Any],
 ) -> Federation:
+    import pandas as pd
+
     names = [inputs] if isinstance(inputs, str) else list(inputs)
     if not names or target in names:
         raise FedgaugeError(f"inputs must name at least one column, and not the target {target!r}")
-    x = _join_inputs({name: read_column(dataset, name) for name in names})
-    y = read_column(dataset, target)
+    x = _join_inputs({name: _read_column(dataset, name) for name in names})
+    y = _read_column(dataset, target)
     class_names = getattr(dataset.features[target], "names", ())
-    unlabelled = _is_missing(y) | (y == _UNLABELLED if class_names else False)
+    unlabelled = pd.isna(y).any(axis=tuple(range(1, y.ndim)))
+    if class_names:
+        unlabelled |= y == _UNLABELLED
     if unlabelled.any():
-        keep = ~unlabelled
-        x, y, ids = x[keep], y[keep], None if ids is None else ids[keep]
-        origin = replace(origin, dropped={**origin.dropped, "no label": int(unlabelled.sum())})
+        x, y, ids = x[~unlabelled], y[~unlabelled], None if ids is None else ids[~unlabelled]
+    origin = origin.plus(dropped={"no label": int(unlabelled.sum())})
     classes = class_names if task == "classification" else ()
-    return with_bytes_as_images(
-        deal(x, y, origin, dealing, ids=ids, task=task, class_names=classes)
-    )
+    federation = deal(x, y, origin, dealing, ids=ids, task=task, class_names=classes)
+    return with_bytes_as_images(federation)
 
 
-def read_column(dataset: Any, name: str) -> Array:
+def _read_column(dataset: Any, name: str) -> Array:
     datasets = import_extra("datasets")
     check_choice("column", name, dataset.column_names)
     column, feature = dataset.select_columns(name), dataset.features[name]
@@ -215,10 +257,3 @@ def _join_inputs(columns: dict[str, Array]) -> Array:
                 raise FedgaugeError(f"column {name!r} holds arrays, so it must be the only input")
             return values
     return np.stack(list(columns.values()), axis=1).astype(np.float32)
-
-
-def _is_missing(targets: Array) -> Array:
-    import pandas as pd
-
-    missing: Array = pd.isna(targets).any(axis=tuple(range(1, targets.ndim)))
-    return missing

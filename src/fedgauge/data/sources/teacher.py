@@ -3,22 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
 
 from fedgauge import _random
 from fedgauge.data.federation import Federation, Origin
-from fedgauge.data.sources.generators import inputs
-from fedgauge.data.sources.generators.inputs import LabelSampling, Manifold
-from fedgauge.data.sources.generators.network import (
-    Network,
-    linear_imitation,
-    probe_points,
-    search_teacher,
-)
+from fedgauge.data.sources import teacher_draws as draws
+from fedgauge.data.sources.teacher_draws import LabelSampling, Manifold, Network
 from fedgauge.data.split import Array, Split, starts_of
-from fedgauge.data.transforms.rebuild import map_splits, with_note
+from fedgauge.data.transforms.rebuild import map_inputs, with_note
 from fedgauge.errors import FedgaugeError, check_choice, check_count, check_number
 
 ShiftReading = Literal["variance", "std"]
@@ -73,13 +68,13 @@ def teacher(
     check_variants(dimension, labels_per_client, label_sampling, ambient_dimension, manifold)
 
     common = _common_teacher(dimension, hidden, classes, min_classes, teacher_seed)
-    used = np.bincount(common.label(probe_points(dimension, teacher_seed)))
+    used = np.bincount(common.label(draws.probe_points(dimension, teacher_seed)))
     if labels_per_client is not None and labels_per_client > np.count_nonzero(used):
         raise FedgaugeError(
             f"labels_per_client is {labels_per_client}, but the teacher uses "
             f"{np.count_nonzero(used)} classes; lower it or raise min_classes"
         )
-    easy = linear_imitation(common, teacher_seed) if easy_share else common
+    easy = draws.linear_imitation(common, teacher_seed) if easy_share else common
     mean_spread = input_shift**0.5 if input_shift_as == "variance" else input_shift
     short_of_labels = []
 
@@ -92,11 +87,11 @@ def teacher(
                 model_similarity, _random.generator(teacher_seed, "client teacher", number)
             )
             mean = _random.generator(seed, "client mean", number).standard_normal(dimension)
-            sample = inputs.gaussian(mean_spread * mean, input_variance)
+            sample = draws.gaussian(mean_spread * mean, input_variance)
             if labels_per_client is not None:
                 rng = _random.generator(seed, "client labels", number)
                 how = label_sampling or "gaussian"
-                sample, kept = inputs.with_few_labels(sample, own, labels_per_client, how, rng)
+                sample, kept = draws.with_few_labels(sample, own, labels_per_client, how, rng)
                 if kept < labels_per_client:
                     short_of_labels.append(name)
             drawn = {
@@ -108,11 +103,22 @@ def teacher(
 
     federation = generate(range(clients))
     unseen = generate(range(clients, clients + unseen_clients)) if unseen_clients else None
-    origin = _origin(used, short_of_labels)
+    note = (
+        f"The common teacher uses {np.count_nonzero(used)} classes, and its largest takes "
+        f"{used.max() / used.sum():.0%} of unshifted inputs."
+    )
+    warning = (
+        f"The teachers of these clients use fewer classes than labels_per_client, so they keep all "
+        f"they have: {', '.join(short_of_labels)}."
+    )
+    origin = Origin("teacher", notes=(note,), warnings=(warning,) if short_of_labels else ())
     federation = replace(federation, unseen=unseen, origin=origin)
     if ambient_dimension is None:
         return federation
-    return _hide(federation, ambient_dimension, manifold or "sign", teacher_seed)
+    fold = manifold or "sign"
+    hide = partial(draws.embed, width=ambient_dimension, manifold=fold, seed=teacher_seed)
+    note = f"Labels depend on {dimension} hidden dimensions ({fold} manifold)."
+    return with_note(map_inputs(federation, hide), note)
 
 
 def check_variants(
@@ -152,7 +158,7 @@ def _common_teacher(
     min_classes = math.ceil(classes * 4 / 5) if min_classes is None else min_classes
     check_count("min_classes", min_classes, at_least=2)
     check_number("min_classes", min_classes, at_most=classes)
-    return search_teacher([dimension, *hidden, classes], min_classes, seed)
+    return draws.search_teacher([dimension, *hidden, classes], min_classes, seed)
 
 
 def _is_easy(place: int, share: float) -> bool:
@@ -164,24 +170,3 @@ def _join(by_client: dict[str, ClientRows], part: str) -> Split:
     xs, ys = zip(*(own[part] for own in by_client.values()), strict=True)
     sizes = np.array([len(y) for y in ys], dtype=np.int64)
     return Split(tuple(by_client), np.concatenate(xs), np.concatenate(ys), starts_of(sizes), sizes)
-
-
-def _origin(used: Array, short_of_labels: list[str]) -> Origin:
-    note = (
-        f"The common teacher uses {np.count_nonzero(used)} classes, and its largest takes "
-        f"{used.max() / used.sum():.0%} of unshifted inputs."
-    )
-    warning = (
-        f"The teachers of these clients use fewer classes than labels_per_client, so they keep all "
-        f"they have: {', '.join(short_of_labels)}."
-    )
-    return Origin("teacher", notes=(note,), warnings=(warning,) if short_of_labels else ())
-
-
-def _hide(federation: Federation, dimension: int, manifold: Manifold, seed: int) -> Federation:
-    hidden = map_splits(
-        federation,
-        lambda _, split: replace(split, x=inputs.embed(split.x, dimension, manifold, seed)),
-    )
-    latent = federation.input_shape[0]
-    return with_note(hidden, f"Labels depend on {latent} hidden dimensions ({manifold} manifold).")

@@ -4,14 +4,14 @@ import json
 import math
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
 from fedgauge.data.federation import Federation, Origin, Task
-from fedgauge.data.sources.readers.files import FilePath, checksums_of, reading, unzipped
+from fedgauge.data.sources.files import FilePath, checksums_of, read_file
 from fedgauge.data.split import Array
 from fedgauge.data.splitting.dealing import Dealing, check_dealing
 from fedgauge.data.splitting.pooled import deal
@@ -29,6 +29,13 @@ class _User:
     x: Array
     y: Array
     is_test: bool
+
+    @property
+    def form(self) -> str:
+        x, y = self.x, self.y
+        inputs = f"{len(x[0])} characters" if x.dtype.kind == "U" else f"shape {x.shape[1:]}"
+        targets = "text" if y.dtype.kind == "U" else "numeric"
+        return f"inputs of {inputs} and {targets} targets of shape {y.shape[1:]}"
 
 
 def leaf(
@@ -49,7 +56,11 @@ def leaf(
     files = _json_files(place)
     listed = [user for file, is_test in files.items() for user in _read_users(file, is_test)]
     users = [user for user in listed if len(user.y)]
-    _check_alike(users, place)
+    if not users:
+        raise FedgaugeError(f"no user in {place} has any rows")
+    first, form = users[0], users[0].form
+    if odd := next((user for user in users if user.form != form), None):
+        raise FedgaugeError(f"{odd.where} has {odd.form}, but {first.where} has {form}")
     x, y = np.concatenate([user.x for user in users]), np.concatenate([user.y for user in users])
     # JSON does not tell 1 from 1.0, so one user's whole numbers would widen everyone's type.
     x = x.astype(np.float32, copy=False) if x.dtype.kind == "f" else x
@@ -60,7 +71,7 @@ def leaf(
 
     origin = Origin(f"LEAF {place.name}", checksums=checksums_of(files))
     if empty := {user.name for user in listed} - {user.name for user in users}:
-        origin = replace(origin, notes=(f"{len(empty):,} users have no rows and were left out.",))
+        origin = origin.plus(f"{len(empty):,} users have no rows and were left out.")
     characters: tuple[str, ...] = ()
     if x.dtype.kind == "U":
         x, y, characters, origin = _as_tokens(x, y, origin)
@@ -88,7 +99,7 @@ def _json_files(place: Path) -> dict[Path, bool]:
 
 
 def _read_users(file: Path, is_test: bool) -> Iterator[_User]:
-    content = _read_json(file)
+    content = read_file(file, _parse_json)
     by_user = content.get("user_data") if isinstance(content, dict) else None
     if not isinstance(by_user, dict):
         raise FedgaugeError(f'{file} is not a LEAF file: it needs an object "user_data"')
@@ -102,15 +113,13 @@ def _read_users(file: Path, is_test: bool) -> Iterator[_User]:
         rows = len(own["x"])
         if len(own["y"]) != rows:
             raise FedgaugeError(f"{where} has {rows:,} inputs but {len(own['y']):,} targets")
-        if declared.get(name) not in (None, rows):
-            raise FedgaugeError(
-                f'{where} has {rows:,} rows, but "num_samples" says {declared[name]!r}'
-            )
+        if (size := declared.get(name)) not in (None, rows):
+            raise FedgaugeError(f'{where} has {rows} rows, but "num_samples" says {size!r}')
         x, y = _as_array(own["x"], f'"x" of {where}'), _as_array(own["y"], f'"y" of {where}')
         yield _User(name, where, _as_inputs(x, where), y, is_test)
 
 
-def _read_json(file: Path) -> Any:
+def _parse_json(content: bytes, file: str) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         seen: dict[str, Any] = {}
         for spelling, value in pairs:
@@ -119,15 +128,11 @@ def _read_json(file: Path) -> Any:
             seen[key] = value
         return seen
 
-    with reading(file):
-        content = unzipped(file.read_bytes())
     try:
         # From bytes, `json` detects UTF-16 and byte-order marks itself.
         return json.loads(content, object_pairs_hook=without_repeats)
     except UnicodeDecodeError as error:
-        raise FedgaugeError(
-            f"{file} is not Unicode at byte {error.start:,}; save it as UTF-8"
-        ) from error
+        raise FedgaugeError(f"{file} is not Unicode ({error}); save it as UTF-8") from error
     except (json.JSONDecodeError, RecursionError) as error:
         raise FedgaugeError(f"{file} is not valid JSON: {error}") from error
 
@@ -138,14 +143,11 @@ def _name(key: object) -> str:
 
 
 def _declared_sizes(content: dict[str, Any], file: Path) -> dict[str, Any]:
-    users = content.get("users", [])
-    sizes = content.get("num_samples")
+    users, sizes = content.get("users", []), content.get("num_samples")
     if isinstance(users, list) and (sizes is None or not users):
         return dict.fromkeys(map(_name, users))
     if not (isinstance(users, list) and isinstance(sizes, list) and len(sizes) == len(users)):
         raise FedgaugeError(f'in {file}, "users" and "num_samples" must be lists of one length')
-    if odd := [size for size in sizes if not isinstance(size, int | float)]:
-        raise FedgaugeError(f'"num_samples" in {file} holds {odd[0]!r}; write unquoted numbers')
     return dict(zip(map(_name, users), sizes, strict=True))
 
 
@@ -174,23 +176,6 @@ def _as_inputs(x: Array, where: str) -> Array:
     return x
 
 
-def _check_alike(users: list[_User], place: Path) -> None:
-    def form(user: _User) -> str:
-        x, y = user.x, user.y
-        inputs = f"{len(x[0])} characters" if x.dtype.kind == "U" else f"shape {x.shape[1:]}"
-        targets = "text" if y.dtype.kind == "U" else "numeric"
-        return f"inputs of {inputs} and {targets} targets of shape {y.shape[1:]}"
-
-    if not users:
-        raise FedgaugeError(f"no user in {place} has any rows")
-    first = users[0]
-    for user in users:
-        if form(user) != form(first):
-            raise FedgaugeError(
-                f"{user.where} has {form(user)}, but {first.where} has {form(first)}"
-            )
-
-
 def _as_tokens(x: Array, y: Array, origin: Origin) -> tuple[Array, Array, tuple[str, ...], Origin]:
     """Number the characters. Targets that are single characters share the numbering."""
     codes = x.view(np.uint32).reshape(len(x), -1)
@@ -201,7 +186,7 @@ def _as_tokens(x: Array, y: Array, origin: Origin) -> tuple[Array, Array, tuple[
         y = np.searchsorted(alphabet, next_characters).reshape(y.shape)
     note = f"Inputs are tokens for {len(alphabet)} characters, in Unicode order."
     warning = "If the text windows overlap, rows held out at random repeat training text."
-    origin = replace(origin, notes=(*origin.notes, note), warnings=(warning,))
+    origin = origin.plus(note, warnings=[warning])
     characters = () if next_characters is None else tuple(map(chr, alphabet))
     return np.searchsorted(alphabet, codes), y, characters, origin
 

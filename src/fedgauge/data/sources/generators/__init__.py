@@ -1,1 +1,0 @@
-"""Generated federations, whose heterogeneity is known by construction."""

@@ -1,1 +1,0 @@
-"""The standard image data sets."""

@@ -1,1 +1,0 @@
-"""Readers for file formats and for other libraries' data sets."""
