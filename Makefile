@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: demo test setup lint
+.PHONY: demo test setup lint reference
 
 demo: .venv/.library
 	$(BIN)/fedgauge demo --out results/demo
@@ -18,6 +18,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+reference: .venv/.library
+	$(BIN)/python docs/build_reference.py
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedgauge needs Python 3.11 or later; run make with PYTHON=python3.11")'
