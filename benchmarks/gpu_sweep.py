@@ -18,7 +18,7 @@ import fedgauge as fg
 from fedgauge.engines.choose import choose_device
 from fedgauge.engines.threads import torch_threads
 from fedgauge.execution.runner import Runner
-from fedgauge.execution.stackable import LIMIT_VARIABLE
+from fedgauge.execution.stack import LIMIT_VARIABLE
 from fedgauge.execution.trial import Trial
 from fedgauge.learners import NetworkLearner
 from fedgauge.scoring.metrics import METRICS

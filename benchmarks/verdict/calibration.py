@@ -25,8 +25,8 @@ from fedgauge.execution.runner import Runner
 from fedgauge.scoring.jackknife import Jackknife
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Predictions
+from fedgauge.selection.folds import for_table
 from fedgauge.selection.shortlist import Shortlist
-from fedgauge.selection.table_folds import for_table
 from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.verdict.assessment import decide
 
@@ -40,7 +40,7 @@ def record(kind, seed, path):
     source = world(kind, seed)
     table = read_table(source.table(), *roles_and_dialect(client="site", target="label"))
     design = for_table(table, [0])
-    shortlist = Shortlist(design, design.folds[0].choosing(), None, {})
+    shortlist = Shortlist(design, None, {})
     plan = shortlist.procedure(None, with_references=False).plan()
     found = Runner(threads=1).carry_out(plan)
     tests = [found.federated_test, found.global_test, found.contenders["separate"].personal]

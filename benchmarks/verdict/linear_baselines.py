@@ -19,8 +19,8 @@ from sklearn.preprocessing import StandardScaler
 from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
 from fedgauge.execution.runner import Runner
+from fedgauge.selection.folds import for_table
 from fedgauge.selection.shortlist import Shortlist
-from fedgauge.selection.table_folds import for_table
 
 # File, client, target, columns left out, time column.
 TABLES = {
@@ -74,7 +74,7 @@ def scikit_learn(frame, client, target):
 def fedgauge(frame, client, target):
     table = read_table(frame, *roles_and_dialect(client=client, target=target, split="part"))
     design = for_table(table, [0])
-    shortlist = Shortlist(design, design.folds[0].choosing(), None, {})
+    shortlist = Shortlist(design, None, {})
     plan = shortlist.procedure(None, with_references=False).plan()
     found = Runner(threads=1).carry_out(plan)
     alone = found.contenders["separate"].personal

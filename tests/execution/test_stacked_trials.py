@@ -20,7 +20,7 @@ from fedgauge.algorithms.core import Algorithm, Update
 from fedgauge.algorithms.registry import BUILT_IN
 from fedgauge.engines.cuda import graphs as cuda_graphs
 from fedgauge.engines.torch.batched import BatchedEngine
-from fedgauge.execution import stackable
+from fedgauge.execution import stack
 from fedgauge.execution import store as stores
 from fedgauge.execution.store import TrialStore
 from fedgauge.training import checkpoint
@@ -32,7 +32,7 @@ CLIENTS = len(related_clients().clients)
 
 @pytest.fixture(autouse=True)
 def stacking(monkeypatch):
-    monkeypatch.setenv(stackable.LIMIT_VARIABLE, "8")
+    monkeypatch.setenv(stack.LIMIT_VARIABLE, "8")
     yield
     assert not [thread for thread in threading.enumerate() if thread.name == "fedgauge-trial"]
 
@@ -130,30 +130,30 @@ def test_only_the_same_data_architecture_and_loss_are_grouped():
         *(trial(model=frozen(seed)) for seed in range(2)),
         *(trial(model=nn.Sequential(nn.Linear(4, 3), nn.LeakyReLU(s))) for s in (0.1, 0.2)),
     ]
-    assert stackable.divide(alike + others) == ([alike], others)
+    assert stack.divide(alike + others) == ([alike], others)
 
 
 def test_a_cpu_does_not_stack_unless_asked(monkeypatch):
     trials = [trial(seed=seed) for seed in range(2)]
-    monkeypatch.delenv(stackable.LIMIT_VARIABLE)
-    assert stackable.divide(trials) == ([], trials)
-    monkeypatch.setenv(stackable.LIMIT_VARIABLE, "0")
+    monkeypatch.delenv(stack.LIMIT_VARIABLE)
+    assert stack.divide(trials) == ([], trials)
+    monkeypatch.setenv(stack.LIMIT_VARIABLE, "0")
     with pytest.raises(fg.FedgaugeError, match="FEDGAUGE_STACKED_TRIALS must be"):
-        stackable.divide(trials)
+        stack.divide(trials)
 
 
 def test_a_gpu_stacks_as_many_as_fit(monkeypatch):
-    monkeypatch.delenv(stackable.LIMIT_VARIABLE)
+    monkeypatch.delenv(stack.LIMIT_VARIABLE)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     counts = []
     for memory in (10**10, 2 * 10**5, 10**3):
-        monkeypatch.setattr(stackable, "total_memory", lambda device, memory=memory: memory)
-        counts.append(stackable.most_at_once(trial(device="auto", engine="auto")))
+        monkeypatch.setattr(stack, "total_memory", lambda device, memory=memory: memory)
+        counts.append(stack.most_at_once(trial(device="auto", engine="auto")))
     assert counts == [32, 4, 1]
 
 
 def test_the_limit_holds_and_a_stack_repeats_exactly(widths, monkeypatch):
-    monkeypatch.setenv(stackable.LIMIT_VARIABLE, "2")
+    monkeypatch.setenv(stack.LIMIT_VARIABLE, "2")
     unseen = related_clients(unseen_seed=None)
     trials = [trial(seed=seed, data=replace(unseen), rounds=1 + seed % 3) for seed in range(5)]
     results = stacked(trials)
@@ -278,14 +278,14 @@ def test_a_stacked_study_gives_the_unstacked_scores(tmp_path, widths, monkeypatc
 
     got = scores()
     assert max(widths["descend"]) == 3 * 2 * 4  # Algorithms, rates and clients.
-    monkeypatch.delenv(stackable.LIMIT_VARIABLE)
+    monkeypatch.delenv(stack.LIMIT_VARIABLE)
     torch.testing.assert_close(got, scores(), rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 @pytest.mark.filterwarnings("error:no CUDA graph")
 def test_a_gpu_stacks_by_default(widths, monkeypatch):
-    monkeypatch.delenv(stackable.LIMIT_VARIABLE)
+    monkeypatch.delenv(stack.LIMIT_VARIABLE)
     algorithms = FedAvg(), FedProx(), Scaffold()
     trials = [trial(each, seed, device="cuda", rounds=6) for seed, each in enumerate(algorithms)]
     results = stacked(trials)

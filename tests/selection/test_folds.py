@@ -8,7 +8,7 @@ from study_cases import table
 
 from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
-from fedgauge.selection.table_folds import for_table
+from fedgauge.selection.folds import for_table
 
 FRAME = table(5, 40).drop(index=range(1, 40)).reset_index(drop=True)
 FRAME["y"] = FRAME.index + 0.5  # The target tells which row it is.

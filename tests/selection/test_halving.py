@@ -7,7 +7,7 @@ from execution import cases
 
 import fedgauge as fg
 from fedgauge.execution.plan import carry_out
-from fedgauge.learners.outcome import ModelScore, Outcome
+from fedgauge.learners.learner import ModelScore, Outcome
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.selection.attempts import Entrant, Protocol
 from fedgauge.selection.candidate import network_candidate

@@ -1,26 +1,25 @@
 """`fedgauge.compare`: from a table or a federation to a verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
 from fedgauge.algorithms import Algorithm
-from fedgauge.api.publishing import noting_warnings, workspace
+from fedgauge.api.publishing import Workspace, noting_warnings
 from fedgauge.data import Federation
 from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import TABLE_OPTIONS, roles_and_dialect
 from fedgauge.errors import FedgaugeError, check_choice, check_count, check_number
-from fedgauge.execution.watcher import Watcher
 from fedgauge.learners import Learner
 from fedgauge.learners.plain import plain, plain_fields, shown, without_numpy
 from fedgauge.results.result import Result
 from fedgauge.scoring.metrics import MetricChoice, task_implied_by
-from fedgauge.selection.folds import Design, for_federation
+from fedgauge.selection.folds import for_federation, for_table
 from fedgauge.selection.shortlist import Asked, Shortlist
-from fedgauge.selection.table_folds import for_table
 from fedgauge.settings import SETTING_NAMES
+from fedgauge.verdict.assessment import Assessment
 
 if TYPE_CHECKING:
     from fedgauge.data.tables.reading.sources import Source
@@ -55,33 +54,24 @@ def compare(
             `fedgauge.data.table`. Also any setting of `fedgauge.train`, such as `rounds=200` or
             `lr=[0.01, 0.1]`, in place of the one that would be picked.
     """
-    options = options if metric is None else {**options, "metric": metric}
+    options |= {} if metric is None else {"metric": metric}
+    options |= {"model": model, "algorithms": algorithms, "min_gain": min_gain, "seeds": seeds}
     options = {name: without_numpy(value) for name, value in options.items()}
-    min_gain, seeds = without_numpy(min_gain), without_numpy(seeds)
-    arguments = {"model": model, "algorithms": algorithms, "min_gain": min_gain, "seeds": seeds}
     words = [repr(str(data)) if isinstance(data, str | Path) else "data"]
-    words += [
-        f"{name}={shown(value)}"
-        for name, value in (options | arguments).items()
-        if value is not None
-    ]
-    command = f"fg.compare({', '.join(words)})"
-    return compare_watched(
-        data, model, algorithms, options, min_gain, seeds, out, threads, Watcher(), command
-    )
+    words += [f"{name}={shown(value)}" for name, value in options.items() if value is not None]
+    return compare_in(Workspace(out, threads), f"fg.compare({', '.join(words)})", data, **options)
 
 
-def compare_watched(
-    data: "Federation | Source",
-    model: nn.Module | None,
-    algorithms: Sequence[Asked] | None,
-    options: Mapping[str, Any],
-    min_gain: float,
-    seeds: int,
-    out: str | Path | None,
-    threads: int | None,
-    watcher: Watcher,
+def compare_in(
+    space: Workspace,
     command: str,
+    data: "Federation | Source",
+    /,
+    model: nn.Module | None = None,
+    algorithms: Sequence[Asked] | None = None,
+    min_gain: float = 0.0,
+    seeds: int = 1,
+    **options: Any,
 ) -> Result:
     check_number("min_gain", min_gain, at_least=0)
     check_count("seeds", seeds)
@@ -90,38 +80,27 @@ def compare_watched(
     reading = {name: value for name, value in options.items() if name in TABLE_OPTIONS}
     training = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
     algorithms = [algorithms] if isinstance(algorithms, str | Algorithm | Learner) else algorithms
-    watcher.working_on("preparing", 0)
+    space.watcher.working_on("preparing", 0)
     with noting_warnings() as noted:
-        design = _design(data, model, reading, training.get("metric"), range(seeds))
-        shortlist = Shortlist(design, design.folds[0].choosing(), model, training)
-        procedure, (settings, rates) = shortlist.procedure(algorithms), shortlist.settings()
+        if not isinstance(data, Federation):
+            if "target" not in reading:
+                raise FedgaugeError("a table needs target, the column to predict (--target COL)")
+            task = reading.get("task") or task_implied_by(training.get("metric"))
+            table = read_table(data, *roles_and_dialect(**reading | {"task": task}))
+            design = for_table(table, range(seeds), same_inputs=model is not None)
+        elif stray := next(iter(reading), None):
+            raise FedgaugeError(f"{stray} is for tables, but the data is a Federation")
+        else:
+            design = for_federation(data, range(seeds))
+        if len(design.federation.clients) < 2:
+            raise FedgaugeError("the data has a single client, so there is nothing to federate")
+        shortlist = Shortlist(design, model, training)
+        procedure = shortlist.procedure(algorithms)
         procedure.rehearse()
-    del shortlist  # With its copy of the first fold's rows.
-    used = {**plain(reading), **plain_fields(settings), "lr": list(rates)}
+    used = {**plain(reading), **plain_fields(shortlist.settings), "lr": list(shortlist.rates)}
     del used["seed"]
     about = {"name": design.federation.origin.name, "command": command, "settings": used}
-    watcher.expect(procedure.trials)
-    with workspace(out, watcher, threads) as space:
-        return space.publish(space.carry_out(procedure.plan()), min_gain, about, noted)
-
-
-def _design(
-    data: "Federation | Source",
-    model: nn.Module | None,
-    reading: dict[str, Any],
-    metric: object,
-    seeds: range,
-) -> Design:
-    if not isinstance(data, Federation):
-        if "target" not in reading:
-            raise FedgaugeError("a table needs target, the column to predict (--target COL)")
-        task = reading.get("task") or task_implied_by(metric)
-        table = read_table(data, *roles_and_dialect(**reading | {"task": task}))
-        design = for_table(table, seeds, same_inputs=model is not None)
-    elif reading:
-        raise FedgaugeError(f"{next(iter(reading))} is for tables, but the data is a Federation")
-    else:
-        design = for_federation(data, seeds)
-    if len(design.federation.clients) < 2:
-        raise FedgaugeError("the data has a single client, so there is nothing to federate")
-    return design
+    space.watcher.expect(procedure.trials)
+    with space.opened():
+        assessment = Assessment(space.carry_out(procedure.plan()), min_gain)
+        return space.publish(assessment, about, noted, with_models=True)

@@ -2,22 +2,21 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from fedgauge.api.tracking import Tracker
 from fedgauge.data import heterogeneity
 from fedgauge.errors import FedgaugeError, FedgaugeWarning, check_count
 from fedgauge.execution.plan import Plan, T
 from fedgauge.execution.runner import Runner
 from fedgauge.execution.watcher import Watcher
 from fedgauge.results.final_models import fit_final_models
-from fedgauge.results.folder import ResultFolder, claim
-from fedgauge.results.model_files import SavedModels
+from fedgauge.results.folder import claim
 from fedgauge.results.result import Result, write_result
-from fedgauge.selection.comparison import Comparison
 from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.summary import summarize
 from fedgauge.verdict.tables import tabulate
@@ -41,80 +40,61 @@ def noting_warnings() -> Iterator[list[str]]:
         yield noted
 
 
-@dataclass(frozen=True)
+@dataclass
 class Workspace:
-    runner: Runner
-    folder: ResultFolder | None
+    """Where a command's trials run, who hears of them, and where its result goes."""
+
+    out: str | Path | None
+    threads: int | None
+    watcher: Watcher = field(default_factory=Watcher)
+    ray: str | None = None
+    trackers: Sequence[Tracker] = ()
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Claims the folder, and ends the workers afterwards."""
+        if self.threads is not None:
+            check_count("threads", self.threads)
+        with nullcontext() if self.out is None else claim(Path(self.out)) as self._folder:
+            store = self._folder.trials if self._folder else None
+            with closing(Runner(store, self.watcher, self.threads, self.ray)) as self.runner:
+                yield
 
     def carry_out(self, plan: Plan[T]) -> T:
         # Trials would only repeat the warnings that rehearsing them has noted.
         with noting_warnings():
-            return self.runner.carry_out(plan)
+            found = self.runner.carry_out(plan)
+        self.watcher.working_on("statistics", 0)
+        return found
 
     def publish(
-        self,
-        comparison: Comparison,
-        min_gain: float,
-        about: Mapping[str, Any],
-        noted: list[str],
-        *,
-        with_models: bool = True,
+        self, assessment: Assessment, about: Mapping[str, Any], noted: list[str], with_models: bool
     ) -> Result:
-        watcher = self.runner.watcher
-        watcher.working_on("statistics", 0)
-        assessment = Assessment(comparison, min_gain)
-        summary = summarize(assessment, about)
+        summary, comparison, models = summarize(assessment, about), assessment.comparison, None
         summary["warnings"] += noted
-        summary["diagnosis"] = _diagnosis(comparison, summary["warnings"])
-        watcher.working_on("final models", 0)
-        models = self._final_models(assessment, summary["warnings"]) if with_models else None
-        # Through JSON, so that a result is the same before and after saving.
-        summary = json.loads(json.dumps(summary, allow_nan=False))
-        result = Result(summary, tabulate(assessment, summary), self.path, models)
-        self.save(result)
-        return result
-
-    @property
-    def path(self) -> Path | None:
-        return self.folder.path if self.folder else None
-
-    def save(self, result: Result) -> None:
-        watcher = self.runner.watcher
-        if self.runner.reused:
-            watcher.note(f"Reused {self.runner.reused:,} finished trials.")
-        if self.folder:
-            watcher.working_on("report", 0)
-            if kept := self.folder.make_room(result.summary):
-                watcher.note(f"The folder's earlier result was moved to {kept}.")
-            write_result(result, self.folder.path)
-
-    def _final_models(self, assessment: Assessment, cautions: list[str]) -> SavedModels | None:
         try:
-            with noting_warnings():
-                return fit_final_models(
-                    assessment.comparison, assessment.advice, self.runner.threads
-                )
+            summary["diagnosis"] = heterogeneity.inspect(comparison.federation).to_dict()
         except FedgaugeError as error:
-            cautions.append(f"No models were saved: {error}.")
-            return None
+            summary["diagnosis"] = None
+            summary["warnings"].append(f"The clients' differences were not measured: {error}")
+        if with_models:
+            self.watcher.working_on("final models", 0)
+            try:
+                with noting_warnings():
+                    models = fit_final_models(comparison, assessment.advice, self.threads)
+            except FedgaugeError as error:
+                summary["warnings"].append(f"No models were saved: {error}.")
+        return self.save(Result(summary, tabulate(assessment, summary), None, models))
 
-
-def _diagnosis(comparison: Comparison, cautions: list[str]) -> dict[str, Any] | None:
-    try:
-        return heterogeneity.inspect(comparison.federation).to_dict()
-    except FedgaugeError as error:
-        cautions.append(f"The clients' differences were not measured: {error}")
-        return None
-
-
-@contextmanager
-def workspace(
-    out: str | Path | None, watcher: Watcher, threads: int | None, ray: str | None = None
-) -> Iterator[Workspace]:
-    if threads is not None:
-        check_count("threads", threads)
-    with (
-        nullcontext() if out is None else claim(Path(out)) as folder,
-        closing(Runner(folder.trials if folder else None, watcher, threads, ray)) as runner,
-    ):
-        yield Workspace(runner, folder)
+    def save(self, result: Result) -> Result:
+        # Through JSON, so that a result is the same before and after saving.
+        result = replace(result, summary=json.loads(json.dumps(result.summary, allow_nan=False)))
+        if self.runner.reused:
+            self.watcher.note(f"Reused {self.runner.reused:,} finished trials.")
+        if self._folder is None:
+            return result
+        self.watcher.working_on("report", 0)
+        if kept := self._folder.make_room(result.summary):
+            self.watcher.note(f"The folder's earlier result was moved to {kept}.")
+        write_result(result, self._folder.path)
+        return replace(result, folder=self._folder.path)

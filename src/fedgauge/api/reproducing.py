@@ -17,8 +17,7 @@ from fedgauge.reproduction.findings import Cells, Curves, Findings, Table
 from fedgauge.reproduction.points import Points
 from fedgauge.results.folder import FINDINGS
 from fedgauge.results.result import Result
-from fedgauge.studyfile.reading import read_sweep
-from fedgauge.studyfile.sweep import dotted
+from fedgauge.studyfile.reading import dotted, read_sweep
 
 _SCALES = {"quick": "Quick scale, no test of the paper", "paper": "Paper scale"}
 

@@ -1,22 +1,29 @@
-"""Running study files, and opening their results."""
+"""Running study files and their sweeps, and opening their results."""
 
+import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fedgauge.api.publishing import noting_warnings, workspace
-from fedgauge.api.sweeps import rehearse_sweep, rehearsed, run_sweep
+from fedgauge._explaining import explained
+from fedgauge.api.publishing import Workspace, noting_warnings
 from fedgauge.api.tracking import Tracker, tensorboard_tracker, tracked
 from fedgauge.errors import FedgaugeError
 from fedgauge.execution.footprint import allowed_cores
-from fedgauge.execution.watcher import Watcher
+from fedgauge.execution.plan import Plan, together
 from fedgauge.results.folder import ResultFolder
 from fedgauge.results.result import Result, read_result
 from fedgauge.results.sweep_result import SweepResult
+from fedgauge.selection.procedure import Comparison, Procedure
+from fedgauge.studyfile.build import procedure_of
 from fedgauge.studyfile.estimate import Estimate, Estimator
-from fedgauge.studyfile.reading import read_sweep
+from fedgauge.studyfile.reading import Point, place_of, read_sweep
+from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.sweep import PointResult, assess_point, join_points
 
 DEMO = Path(__file__).parents[1] / "studyfile" / "shipped" / "demo.toml"
+_CANDIDATES_PER_SLOT = 4
+"""Tuning waits for the slowest trial of each step, which matters less the more run together."""
 
 
 def run_study(
@@ -44,36 +51,53 @@ def run_study(
         raise FedgaugeError(f"on_trial must be a function of one trial, not {on_trial!r}")
     trackers = [on_trial] if on_trial is not None else []
     trackers += [tensorboard_tracker(out)] if tensorboard else []
-    return run_watched(Path(path), overrides, out, threads, Watcher(), ray, trackers)
+    return run_in(Workspace(out, threads, ray=ray, trackers=trackers), Path(path), overrides)
 
 
-def run_watched(
-    path: Path,
-    overrides: Sequence[str],
-    out: str | Path | None,
-    threads: int | None,
-    watcher: Watcher,
-    ray: str | None = None,
-    trackers: Sequence[Tracker] = (),
-    command: str | None = None,
-) -> Result:
+def run_in(space: Workspace, path: Path, overrides: Sequence[str], command: str = "") -> Result:
     sweep = read_sweep(path, overrides)
     study = sweep.points[0].study
     words = ["fedgauge", *(["demo"] if path == DEMO else ["run", str(path)])]
     words += [word for override in overrides for word in ("--set", override)]
     about = {"name": study.name, "command": command or shlex.join(words), "study": sweep.resolved()}
-    watcher.working_on("preparing", 0)
-    if sweep.keys:
-        noted_by_point = rehearse_sweep(sweep, watcher)
-        with workspace(out, watcher, threads, ray) as space:
-            return run_sweep(sweep, noted_by_point, about, space, trackers)
-    procedure, noted = rehearsed(sweep.points[0])
-    watcher.expect(procedure.trials)
-    with workspace(out, watcher, threads, ray) as space:
-        comparison = space.carry_out(tracked(procedure.plan(), {}, trackers))
-        return space.publish(
-            comparison, study.min_gain, about, noted, with_models=study.save_models
-        )
+    space.watcher.working_on("preparing", 0)
+    noted = []
+    for point in sweep.points:  # A mistake at the last point shows before the first is run.
+        procedure, warnings = _rehearsed(point)
+        space.watcher.expect(procedure.trials)
+        noted.append(warnings)
+    with space.opened():
+        if not sweep.keys:
+            comparison = space.carry_out(tracked(procedure.plan(), {}, space.trackers))
+            assessment = Assessment(comparison, study.min_gain)
+            return space.publish(assessment, about, warnings, study.save_models)
+        del procedure  # With its point's data.
+        points = list(_run_points(space, sweep.points))
+        for (summary, _), warnings in zip(points, noted, strict=True):
+            summary["warnings"] += warnings
+        return space.save(SweepResult(*join_points(sweep.keys, points, about)))
+
+
+def _rehearsed(point: Point) -> tuple[Procedure, list[str]]:
+    """The point ready to run, and its warnings. Bad settings are refused here."""
+    with explained(place_of(point.values)), noting_warnings() as noted:
+        procedure = procedure_of(point.study)
+        procedure.rehearse("algorithms.")
+    return procedure, noted
+
+
+def _run_points(space: Workspace, points: Sequence[Point]) -> Iterator[PointResult]:
+    """Only the points in progress hold data and predictions, so memory does not grow with more."""
+
+    def plan(point: Point) -> Plan[Comparison]:
+        return tracked(procedure_of(point.study).plan(), point.values, space.trackers)
+
+    slots, candidates = space.runner.backend.slots, len({"separate", *points[0].study.algorithms})
+    at_once = 1 if slots == 1 else math.ceil(_CANDIDATES_PER_SLOT * slots / candidates)
+    for start in range(0, len(points), at_once):
+        group = points[start : start + at_once]
+        for point, comparison in zip(group, space.carry_out(together(plan, group)), strict=True):
+            yield assess_point(point.values, Assessment(comparison, point.study.min_gain))
 
 
 def estimate_study(
@@ -85,7 +109,7 @@ def estimate_study(
     for point in sweep.points:
         with noting_warnings():
             saves_models = point.study.save_models and not sweep.keys
-            estimator.add(rehearsed(point)[0], saves_models=saves_models)
+            estimator.add(_rehearsed(point)[0], saves_models=saves_models)
     return estimator.total()
 
 

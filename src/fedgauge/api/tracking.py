@@ -4,15 +4,15 @@ import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
 from fedgauge._files import writing
 from fedgauge.errors import FedgaugeError
-from fedgauge.execution.plan import Plan, T, observed
+from fedgauge.execution.plan import Plan, T
 from fedgauge.execution.trial import Trial
-from fedgauge.learners.outcome import Outcome
+from fedgauge.learners.learner import Outcome
 from fedgauge.learners.plain import field_values
 from fedgauge.verdict.sentences import point_text
 
@@ -22,14 +22,17 @@ Tracker = Callable[[dict[str, Any]], object]
 def tracked(plan: Plan[T], point: Mapping[str, Any], trackers: Sequence[Tracker]) -> Plan[T]:
     """Reports each distinct trial once, in an order that does not depend on where it ran."""
     reported = set()
-
-    def report(trial: Trial, outcome: Outcome) -> None:
-        if trial.key not in reported:
-            reported.add(trial.key)
-            for tracker in trackers:
-                tracker(_record(point, trial, outcome))
-
-    return observed(plan, report) if trackers else plan
+    try:
+        trials = next(plan)
+        while True:
+            outcomes = yield trials
+            for trial, outcome in zip(trials, outcomes, strict=True):
+                for tracker in () if trial.key in reported else trackers:
+                    tracker(_record(point, trial, outcome))
+                reported.add(trial.key)
+            trials = plan.send(outcomes)
+    except StopIteration as stop:
+        return cast(T, stop.value)
 
 
 def _record(point: Mapping[str, Any], trial: Trial, outcome: Outcome) -> dict[str, Any]:
@@ -56,7 +59,6 @@ def tensorboard_tracker(out: str | Path | None) -> Tracker:
         raise FedgaugeError(
             "TensorBoard is not installed; pip install 'fedgauge[tensorboard]'"
         ) from error
-    open_log: Any = SummaryWriter
 
     def log(trial: dict[str, Any]) -> None:
         run = f"lr={trial['settings'].get('lr')} seed={trial['seed']} {trial['id'][:12]}"
@@ -64,7 +66,7 @@ def tensorboard_tracker(out: str | Path | None) -> Tracker:
         folder = Path(out, "trials", "tensorboard", *map(_as_folder_name, names)).absolute()
         # A resumed study reports its trials again, which must not double their curves.
         shutil.rmtree(folder, ignore_errors=True)
-        with writing(folder), open_log(str(folder)) as writer:
+        with writing(folder), cast(Any, SummaryWriter)(str(folder)) as writer:
             for name, curve in trial["history"].set_index("round").items():
                 for round_, value in curve.dropna().items():
                     writer.add_scalar(name, value, round_)

@@ -48,7 +48,8 @@ def compare(
     hints: Given,
 ) -> None:
     """Say whether federating a table's clients beats training alone, and how to do it."""
-    from fedgauge.api.comparing import compare_watched
+    from fedgauge.api.comparing import compare_in
+    from fedgauge.api.publishing import Workspace
     from fedgauge.cli.progress import progress_bar
     from fedgauge.cli.results import show_result
 
@@ -60,9 +61,8 @@ def compare(
     command = shlex.join(["fedgauge", "compare", str(source), *as_flags(options | others)])
     folder = result_folder(out, source)
     with progress_bar() as watcher:
-        result = compare_watched(
-            source, None, listed, options, min_gain, seeds, folder, threads, watcher, command
-        )
+        space = Workspace(folder, threads, watcher)
+        result = compare_in(space, command, source, None, listed, min_gain, seeds, **options)
     show_result(result, json_only=as_json)
 
 

@@ -30,8 +30,9 @@ def reproduce(
     dry_run: DryRun = False,
 ) -> None:
     """Run a published experiment, and set its claims beside what was measured."""
+    from fedgauge.api.publishing import Workspace
     from fedgauge.api.reproducing import Reproduction
-    from fedgauge.api.studies import estimate_study, run_watched
+    from fedgauge.api.studies import estimate_study, run_in
     from fedgauge.cli.progress import progress_bar
     from fedgauge.cli.results import show_estimate, show_result
     from fedgauge.results.folder import FINDINGS, claim
@@ -44,7 +45,7 @@ def reproduce(
         show_estimate(estimate_study(study, changes, folder, threads), json_only=as_json)
         return
     with progress_bar() as watcher:
-        result = run_watched(study, changes, folder, threads, watcher, ray, command=asked.command)
+        result = run_in(Workspace(folder, threads, watcher, ray), study, changes, asked.command)
     with claim(folder):
         findings = asked.publish(result, folder)
     if as_json:

@@ -28,7 +28,8 @@ def run(
     tensorboard: TensorBoard = False,
 ) -> None:
     """Run a study or a sweep: tune the algorithms, repeat them over seeds, and compare them."""
-    from fedgauge.api.studies import estimate_study, run_watched
+    from fedgauge.api.publishing import Workspace
+    from fedgauge.api.studies import estimate_study, run_in
     from fedgauge.api.tracking import tensorboard_tracker
     from fedgauge.cli.progress import progress_bar
     from fedgauge.cli.results import show_estimate, show_result
@@ -39,7 +40,7 @@ def run(
         return
     trackers = [tensorboard_tracker(folder)] if tensorboard else []
     with progress_bar() as watcher:
-        result = run_watched(study, changes, folder, threads, watcher, ray, trackers)
+        result = run_in(Workspace(folder, threads, watcher, ray, trackers), study, changes)
     show_result(result, json_only=as_json)
 
 

@@ -14,8 +14,6 @@ from fedgauge.execution.trial import Trial
 from fedgauge.learners import NetworkLearner
 
 _USABLE_MEMORY = 0.7
-_CANDIDATES_PER_SLOT = 4
-"""Tuning waits for the slowest trial of each step, which matters less the more run together."""
 
 
 def allowed_cores() -> int:
@@ -35,11 +33,6 @@ def processes_for(trial: Trial, cores: int) -> int:
         return 1
     each, total = peak_memory(), total_memory(torch.device("cpu"))
     return max(1, min(cores, int(_USABLE_MEMORY * total / each)))
-
-
-def points_at_once(slots: int, candidates: int) -> int:
-    """Of a sweep, where each point has this many candidates."""
-    return 1 if slots == 1 else -(-_CANDIDATES_PER_SLOT * slots // candidates)
 
 
 def peak_memory() -> int:

@@ -10,19 +10,25 @@ import importlib
 import io
 import pickle
 import sys
+import sysconfig
 import threading
 import uuid
 import weakref
 from contextlib import suppress
 from functools import cache, cached_property
+from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from fedgauge.execution.origins import ENVIRONMENT, is_own, release_of
+from fedgauge._version import __version__
 
+_PACKAGE = Path(__file__).parents[1]
+_TRAINING_CODE = "algorithms engines learners models scoring sites switch training"
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _PLAIN = (str, bytes, int, float, bool, tuple, type(None))
 _HOLDERS: tuple[tuple[Any, tuple[str, ...]], ...] = (
     (property, ("fget", "fset")),
@@ -37,6 +43,49 @@ _BOOKKEEPING = frozenset(
     __module__ __name__ __orig_bases__ __package__ __parameters__ __path__ __repr__ __slotnames__
     __spec__ __warningregistry__ __weakref__ _abc_impl""".split()  # noqa: SIM905
 )
+
+
+def _hash(data: Any) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _hash_training_code() -> str:
+    files = [file for layer in _TRAINING_CODE.split() for file in (_PACKAGE / layer).rglob("*.py")]
+    files += [_PACKAGE / "_random.py", _PACKAGE / "settings.py"]
+    return _hash(b"".join(map(Path.read_bytes, sorted(files))).replace(b"\r\n", b"\n"))[:12]
+
+
+# A checkout changes without changing its version. It is read now, as it is being imported.
+BUILD = f"{__version__}+{_hash_training_code()}"
+ENVIRONMENT = (BUILD, str(torch.__version__), np.__version__, sys.version_info[:2])
+
+
+def _location(package: str) -> Path | None:
+    module = sys.modules.get(package)
+    places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None)]
+    return Path(places[0]) if places[0] else None
+
+
+def is_own(module: str | None) -> bool:
+    """Whether it is a script, a notebook or a source tree, which may change from run to run."""
+    package = (module or "__main__").partition(".")[0]
+    if package in ("builtins", "fedgauge", "numpy", "torch", "__main__"):
+        return package == "__main__"
+    if (place := _location(package)) is None:
+        return package not in sys.stdlib_module_names
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
+    return not is_installed and not place.is_relative_to(_STANDARD_LIBRARY)
+
+
+@cache
+def _release_of(package: str) -> str:
+    """Changes when an installed package does, even if it is reinstalled as the same version."""
+    place = _location(package)
+    if place is None or package in ("fedgauge", "numpy", "torch", *sys.stdlib_module_names):
+        return ""
+    files = sorted(place.rglob("*.py")) if place.is_dir() else [place]
+    stamps = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+    return _hash(repr(stamps).encode())
 
 
 def digest(value: Any) -> str:
@@ -76,7 +125,7 @@ class _Describer(pickle.Pickler):
 
 
 def _library_name(module: str, name: str) -> tuple[str, str, str]:
-    return module, name, release_of(module.partition(".")[0])
+    return module, name, _release_of(module.partition(".")[0])
 
 
 def _parts(value: Any) -> tuple[Any, ...] | None:
@@ -106,10 +155,6 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, MappingProxyType):
         return tuple(value.items())
     return (value(),) if isinstance(value, weakref.ref) else None
-
-
-def _hash(data: Any) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def _members(namespace: Any) -> tuple[Any, ...]:

@@ -5,24 +5,21 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property
 from queue import Empty, SimpleQueue
-from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from fedgauge.engines.engine import Engine
 from fedgauge.engines.threads import torch_threads
-from fedgauge.execution import stackable
 from fedgauge.execution.footprint import allowed_cores, processes_for
-from fedgauge.execution.origins import BUILD
-from fedgauge.execution.stack import TrialStack
+from fedgauge.execution.identity import BUILD
+from fedgauge.execution.stack import TrialStack, divide
 from fedgauge.execution.store import TrialStore, run_and_store
 from fedgauge.execution.transport import parcel
 from fedgauge.execution.trial import Trial
 from fedgauge.execution.watcher import Watcher
 from fedgauge.execution.workers import Workers
-from fedgauge.learners.outcome import Outcome
+from fedgauge.learners.learner import Outcome
 from fedgauge.training.loop import Runtime
 
 START_UP_SECONDS = 3.0
@@ -42,17 +39,14 @@ class LocalBackend:
         self._workers: Workers | None = None
         self._seconds = self._trials_done = 0.0
         self._has_explained = False
+        self._libraries = ThreadpoolController()
 
     def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Outcome]]:
-        groups, alone = stackable.divide(trials)
+        groups, alone = divide(trials)
         for group in groups:
             yield from self._run_stacked(group)
         if alone:
             yield from self._run_apart(alone)
-
-    @cached_property
-    def _libraries(self) -> Any:
-        return ThreadpoolController()
 
     @contextmanager
     def _one_thread(self) -> Iterator[None]:

@@ -7,10 +7,10 @@ yield their stages as one list, so a runner sees everything that could run at on
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from fedgauge.execution.trial import Trial
-from fedgauge.learners.outcome import Outcome
+from fedgauge.learners.learner import Outcome
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -47,25 +47,10 @@ def together(
     return [returned[number] for number in sorted(returned)]
 
 
-def observed(plan: Plan[T], see: Callable[[Trial, Outcome], None]) -> Plan[T]:
-    """The same plan, showing `see` each outcome on its way back."""
-    try:
-        trials = next(plan)
-        while True:
-            results = yield trials
-            for trial, result in zip(trials, results, strict=True):
-                see(trial, result)
-            trials = plan.send(results)
-    except StopIteration as stop:
-        outcome: T = stop.value
-        return outcome
-
-
 def carry_out(plan: Plan[T], run: Callable[[list[Trial]], list[Outcome]]) -> T:
     try:
         trials = next(plan)
         while True:
             trials = plan.send(run(trials))
     except StopIteration as stop:
-        result: T = stop.value
-        return result
+        return cast(T, stop.value)

@@ -5,22 +5,22 @@ import os
 import socket
 from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from threadpoolctl import threadpool_limits
 
+from fedgauge._words import counted
 from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeError
 from fedgauge.execution import store as stores
-from fedgauge.execution.origins import BUILD
+from fedgauge.execution.identity import BUILD
 from fedgauge.execution.store import TrialStore
 from fedgauge.execution.transport import opened, parcel, remembered
 from fedgauge.execution.trial import Trial
 from fedgauge.execution.watcher import Watcher
 from fedgauge.learners import NetworkLearner
-from fedgauge.learners.outcome import Outcome
+from fedgauge.learners.learner import Outcome
 from fedgauge.sites.sites import Sites
 from fedgauge.training.checkpoint import Checkpointer
 from fedgauge.training.checkpoint_format import Packed
@@ -42,12 +42,13 @@ class RayBackend:
             raise FedgaugeError("Ray is not installed; pip install 'fedgauge[ray]'") from error
         self._store, self._watcher, self._threads = store, watcher, threads
         self._data: WeakKeyDictionary[Sites, Any] = WeakKeyDictionary()
-        self._ray = ray
+        self._ray: Any = ray
+        self._task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_advance)
         self._owns_connection = not ray.is_initialized()
         if self._owns_connection:
             self._connect(address)
         cores = self._count("CPU")
-        watcher.note(f"Using a Ray cluster with {cores} core{'s' * (cores != 1)}.")
+        watcher.note(f"Using a Ray cluster with {counted(cores, 'core')}.")
         self.slots = threads or max(1, cores)
 
     def _connect(self, address: str) -> None:
@@ -65,10 +66,6 @@ class RayBackend:
 
     def _count(self, resource: str) -> int:
         return int(self._ray.cluster_resources().get(resource, 0))
-
-    @cached_property
-    def _task(self) -> Any:
-        return self._ray.remote(num_cpus=1, max_retries=_RETRIES)(_advance)
 
     def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Outcome]]:
         store, waiting = self._store, deque(trials)
@@ -107,8 +104,7 @@ class RayBackend:
             ) from error
         if trial.sites not in self._data:
             self._data[trial.sites] = self._ray.put(trial.sites.gathered())
-        task = self._task
-        learner = trial.learner
+        task, learner = self._task, trial.learner
         if isinstance(learner, NetworkLearner) and str(learner.settings.device).startswith("cuda"):
             if not self._count("GPU"):
                 raise FedgaugeError('device is "cuda", but the Ray cluster has no GPU')

@@ -1,28 +1,15 @@
 """Carries out a plan: each trial is fetched if it has run before, and otherwise run."""
 
-from collections.abc import Iterator, MutableMapping, Sequence
-from typing import Protocol
+from collections.abc import MutableMapping
 from weakref import WeakValueDictionary
 
 from fedgauge.execution.local import LocalBackend
 from fedgauge.execution.plan import Plan, T, carry_out
+from fedgauge.execution.ray_cluster import RayBackend
 from fedgauge.execution.store import TrialStore
 from fedgauge.execution.trial import Trial
 from fedgauge.execution.watcher import Watcher
-from fedgauge.learners.outcome import Outcome
-
-
-class Backend(Protocol):
-    """Where trials run: on this machine or on Ray."""
-
-    slots: int
-    """How many can run at once."""
-
-    def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Outcome]]:
-        """In the order in which they finish. Each is stored before it is yielded."""
-
-    def close(self) -> None:
-        """Abandon what is running, and release the processes."""
+from fedgauge.learners.learner import Outcome
 
 
 class Runner:
@@ -39,13 +26,12 @@ class Runner:
         self._known: set[str] = set()
         # What is on disk need not also fill memory over a long sweep.
         self._outcomes: MutableMapping[str, Outcome] = WeakValueDictionary() if store else {}
-        self.backend: Backend
-        if ray is None:
-            self.backend = LocalBackend(store, self.watcher, threads)
-        else:
-            from fedgauge.execution.ray_cluster import RayBackend
-
-            self.backend = RayBackend(store, self.watcher, threads, ray)
+        self.backend = (
+            LocalBackend(store, self.watcher, threads)
+            if ray is None
+            else RayBackend(store, self.watcher, threads, ray)
+        )
+        """It runs `slots` trials at once, and yields each once it has ended and is stored."""
 
     def carry_out(self, plan: Plan[T]) -> T:
         try:

@@ -1,40 +1,93 @@
-"""Runs trials in turns, each in its ordinary loop, and joins the engine calls that they wait on."""
+"""Stacks trials that could share an engine.
+
+They take turns, each in its ordinary loop, and the engine calls that they wait on are joined.
+"""
 
 import copy
+import os
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from typing import cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from fedgauge.engines.allocation import total_memory
 from fedgauge.engines.engine import Engine
 from fedgauge.engines.torch.batched import BatchedEngine
-from fedgauge.engines.torch.merging import Call, DeferringEngine, Merger
+from fedgauge.engines.torch.merging import DeferringEngine, Merger
+from fedgauge.errors import FedgaugeError
 from fedgauge.execution.footprint import device_of
-from fedgauge.execution.stackable import most_at_once
+from fedgauge.execution.identity import digest
 from fedgauge.execution.store import TrialStore, run_and_store
 from fedgauge.execution.trial import Trial
 from fedgauge.execution.turns import Turns
 from fedgauge.execution.watcher import Watcher
 from fedgauge.learners import NetworkLearner
-from fedgauge.learners.outcome import Outcome
+from fedgauge.learners.learner import Outcome
 from fedgauge.training.loop import Runtime
 
-_Running = Turns[Call, Tensor, Outcome]
+LIMIT_VARIABLE = "FEDGAUGE_STACKED_TRIALS"
+_LIMIT_ON_A_GPU = 32
+_ROWS_PER_CLIENT = 8
+"""Its state, and the weights, gradients, anchors and moments of a step."""
+_SHARE_OF_MEMORY = 0.25
+
+
+def divide(trials: Sequence[Trial]) -> tuple[list[list[Trial]], list[Trial]]:
+    """Groups with the same data, architecture and loss, and the trials that run alone."""
+    architecture = cache(_architecture)
+    groups: dict[Hashable, list[Trial]] = {}
+    for trial in trials:
+        key: Hashable = trial
+        if isinstance(learner := trial.learner, NetworkLearner) and most_at_once(trial) > 1:
+            own = learner.settings
+            objective = digest([type(learner), own.loss, own.class_weights, own.ignore_label])
+            where = own.engine, device_of(trial)
+            key = trial.sites.fingerprint, architecture(learner.model), objective, where
+        groups.setdefault(key, []).append(trial)
+    alone = [group[0] for group in groups.values() if len(group) == 1]
+    return [group for group in groups.values() if len(group) > 1], alone
+
+
+def most_at_once(trial: Trial) -> int:
+    if not isinstance(learner := trial.learner, NetworkLearner):
+        return 1
+    device, engine = device_of(trial), learner.settings.engine
+    on_gpu = device.type == "cuda"
+    given = os.environ.get(LIMIT_VARIABLE) or str(_LIMIT_ON_A_GPU if on_gpu else 1)
+    if not given.isdecimal() or (limit := int(given)) < 1:
+        raise FedgaugeError(f"{LIMIT_VARIABLE} must be a whole number of at least 1, not {given!r}")
+    if limit == 1 or not (engine == "batched" or (on_gpu and engine == "auto")):
+        return 1
+    clients = len(trial.sites.about.clients) + len(trial.sites.about.unseen)
+    weights = sum(p.nbytes for p in learner.model.parameters() if p.requires_grad)
+    each = max(1, _ROWS_PER_CLIENT * clients * weights)
+    return max(1, min(limit, int(_SHARE_OF_MEMORY * total_memory(device) / each)))
+
+
+def _architecture(model: nn.Module) -> str:
+    """All of a model but its trainable values. Frozen ones count, as rows do not carry them."""
+    blank = copy.deepcopy(model)
+    with torch.no_grad():
+        for parameter in blank.parameters():
+            if parameter.requires_grad:
+                parameter.zero_()
+    return digest(blank)
 
 
 class TrialStack:
-    """`trials` are one group from `stackable.divide`. As one ends, the next takes its place."""
+    """`trials` are one group from `divide`. As one ends, the next takes its place."""
 
     def __init__(self, trials: Sequence[Trial], store: TrialStore | None, watcher: Watcher) -> None:
         self._store, self._watcher = store, watcher
         self._waiting, self._most = deque(trials), most_at_once(trials[0])
         # Equal data must also be the same tensors, for calls to be joined.
         self._sites, self._device = trials[0].sites, device_of(trials[0])
-        self._running: dict[Trial, _Running] = {}
+        self._running: dict[Trial, Turns] = {}
         self._done: dict[Trial, float] = {}
         self._merger: Merger | None = None
 
@@ -64,10 +117,9 @@ class TrialStack:
             return
         del self._running[trial]
         self._done.pop(trial, None)
-        outcome = turns.result or turns.error
-        if not isinstance(outcome, Outcome | Exception):
-            raise outcome or AssertionError("a trial ended without an outcome")
-        yield trial, outcome
+        if not isinstance(turns.ending, Outcome | Exception):
+            raise turns.ending
+        yield trial, turns.ending
 
     def _same_stream(self) -> AbstractContextManager[object]:
         """A new thread would start on the first GPU's default stream, whatever the caller chose."""
@@ -75,11 +127,8 @@ class TrialStack:
             return nullcontext()
         return torch.cuda.stream(torch.cuda.current_stream(self._device))
 
-    def _train(
-        self, trial: Trial, stream: AbstractContextManager[object], turns: _Running
-    ) -> Outcome:
-        learner = trial.learner
-        assert isinstance(learner, NetworkLearner)
+    def _train(self, trial: Trial, stream: AbstractContextManager[object], turns: Turns) -> Outcome:
+        learner = cast(NetworkLearner, trial.learner)
 
         def on_round(rounds: int) -> None:
             turns.stop_if_abandoned()
@@ -97,9 +146,7 @@ class TrialStack:
 
         # Trials share their algorithm, and a user's own may keep notes on itself.
         copied = replace(learner, algorithm=copy.deepcopy(learner.algorithm))
-        own, runtime = (
-            replace(trial, sites=self._sites, learner=copied),
-            Runtime(1, on_round, None, deferring),
-        )
+        own = replace(trial, sites=self._sites, learner=copied)
+        runtime = Runtime(1, on_round, adapt_engine=deferring)
         with stream:
             return run_and_store(own, trial.key, self._store, self._watcher.note, runtime)

@@ -15,7 +15,7 @@ from fedgauge._files import FORMAT, check_format, write_atomically, writing
 from fedgauge.data.split import Array
 from fedgauge.errors import FedgaugeError
 from fedgauge.execution.trial import Trial
-from fedgauge.learners.outcome import ModelScore, Outcome
+from fedgauge.learners.learner import ModelScore, Outcome
 from fedgauge.training.checkpoint import Checkpointer
 from fedgauge.training.checkpoint_format import Packed, pack, unpack
 from fedgauge.training.loop import Runtime

@@ -15,7 +15,7 @@ import torch
 from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeWarning
 from fedgauge.execution.footprint import data_bytes
-from fedgauge.execution.origins import is_own
+from fedgauge.execution.identity import is_own
 from fedgauge.execution.trial import Trial
 from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.sites.sites import Sites

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from fedgauge.execution.identity import digest
 from fedgauge.learners import Learner
-from fedgauge.learners.outcome import Outcome
+from fedgauge.learners.learner import Outcome
 from fedgauge.scoring.metrics import Scorer
 from fedgauge.sites.sites import Sites
 from fedgauge.training.loop import Runtime

@@ -5,28 +5,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
-
-Question = TypeVar("Question")
-Answer = TypeVar("Answer")
-Result = TypeVar("Result")
+from typing import Any
 
 
 class _Abandoned(BaseException):
     """Not an Exception, so that the user's code does not catch it."""
 
 
-class Turns(Generic[Question, Answer, Result]):
+class Turns:
     """`work` has a thread, but runs only while its owner waits in `resume`.
 
     So nothing runs at once, and the order of events is the owner's alone to decide.
     """
 
-    def __init__(self, work: "Callable[[Turns[Question, Answer, Result]], Result]") -> None:
-        self.question: Question | None = None
+    def __init__(self, work: "Callable[[Turns], Any]") -> None:
+        self.question: Any = None
         """What it waits for; None before its first turn and after its last."""
-        self.result: Result | None = None
-        self.error: BaseException | None = None
+        self.ending: Any = None
+        """What `work` returned or raised."""
         self._answers: SimpleQueue[Any] = SimpleQueue()
         self._pauses: SimpleQueue[None] = SimpleQueue()
         self._is_abandoned = False
@@ -35,7 +31,7 @@ class Turns(Generic[Question, Answer, Result]):
         )
         self._thread.start()
 
-    def resume(self, answer: Answer | Exception | None = None) -> None:
+    def resume(self, answer: Any = None) -> None:
         """Run it until it asks again or ends. An exception is raised where it asked."""
         self.question = None
         self._answers.put(answer)
@@ -49,13 +45,12 @@ class Turns(Generic[Question, Answer, Result]):
         self._answers.put(None)
         self._thread.join()
 
-    def ask(self, question: Question) -> Answer:
+    def ask(self, question: Any) -> Any:
         """For `work` to call."""
         self.stop_if_abandoned()
         self.question = question
         self._pauses.put(None)
-        answer: Answer = self._wait()
-        return answer
+        return self._wait()
 
     def stop_if_abandoned(self) -> None:
         if self._is_abandoned:
@@ -68,13 +63,11 @@ class Turns(Generic[Question, Answer, Result]):
             raise answer
         return answer
 
-    def _run(self, work: "Callable[[Turns[Question, Answer, Result]], Result]") -> None:
+    def _run(self, work: "Callable[[Turns], Any]") -> None:
         try:
             self._wait()
-            self.result = work(self)
-        except _Abandoned:
-            pass
+            self.ending = work(self)
         except BaseException as error:  # The owner decides what it means.
-            self.error = error
+            self.ending = error
         finally:
             self._pauses.put(None)

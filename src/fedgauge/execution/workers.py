@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fedgauge.data import Federation
     from fedgauge.execution.store import TrialStore
     from fedgauge.execution.trial import Trial
-    from fedgauge.learners.outcome import Outcome
+    from fedgauge.learners.learner import Outcome
 
 _ONE_THREAD = {
     f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "BLIS", "NUMEXPR")
@@ -66,9 +66,9 @@ def _follow(parent_id: int) -> None:
 
 
 def _warm_up() -> str:
-    from fedgauge.execution import origins, store, transport  # noqa: F401
+    from fedgauge.execution import identity, store, transport  # noqa: F401
 
-    return origins.BUILD
+    return identity.BUILD
 
 
 def _run(

@@ -1,8 +1,8 @@
-"""`Learner` and `Fitted`: all that the selection procedure knows of a method."""
+"""`Learner`, `Fitted` and `Outcome`: all that the selection procedure knows of a method."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,10 +10,9 @@ from torch import nn
 
 from fedgauge.data.split import Array
 from fedgauge.errors import FedgaugeError
-from fedgauge.learners.outcome import ModelScore, Outcome
 from fedgauge.learners.plain import field_values, plain_fields
 from fedgauge.scoring.metrics import Scorer
-from fedgauge.scoring.predictions import MODELS, Model
+from fedgauge.scoring.predictions import MODELS, Model, Predictions
 from fedgauge.sites.sites import Sites
 from fedgauge.training.loop import Runtime
 
@@ -22,6 +21,37 @@ Setting = Mapping[str, Any]
 
 Role = Literal["federated", "alone", "reference"]
 """A reference is a yardstick, such as training on pooled rows, and is never advised."""
+
+
+@dataclass(frozen=True)
+class ModelScore:
+    """The global or the personal models, at the round chosen for them. None is not measured."""
+
+    round: int
+    gradient_evaluations: int | None
+    bytes_sent: int | None
+    validation: float | None
+    test: Predictions | None
+    """For the training clients, then the unseen ones."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a comparison keeps of one fit: scores, test predictions and costs, but no weights."""
+
+    models: Mapping[Model, ModelScore]
+    """Empty if the fit diverged."""
+    seconds: float = 0.0
+    diverged_round: int | None = None
+    engine: str | None = None
+    never_sampled: int = 0
+    by_round: Mapping[str, Array] = field(default_factory=dict)
+    """The columns of `Run.history`, if the learner trains in rounds."""
+    by_client: Mapping[str, Array] = field(default_factory=dict)
+    """Likewise the measured columns of `Run.client_history`."""
+    switch: Mapping[str, Any] | None = None
+    """What the switch rule decided."""
+    switch_curve: Mapping[str, Any] | None = None
 
 
 class Fitted(ABC):

@@ -10,8 +10,7 @@ from torch import nn
 from fedgauge.algorithms import Algorithm, Pooled, Separate
 from fedgauge.data.split import Array
 from fedgauge.engines.population import examples_for
-from fedgauge.learners.learner import Fitted, Learner, Role, Setting
-from fedgauge.learners.outcome import ModelScore, Outcome
+from fedgauge.learners.learner import Fitted, Learner, ModelScore, Outcome, Role, Setting
 from fedgauge.learners.plain import field_values, plain_fields
 from fedgauge.scoring.metrics import Scorer
 from fedgauge.scoring.predictions import MODELS, Model
@@ -19,7 +18,6 @@ from fedgauge.settings import Settings
 from fedgauge.sites.sites import Sites
 from fedgauge.switch import Auto, Plateau
 from fedgauge.switch.rule import Rule
-from fedgauge.training.history import Record
 from fedgauge.training.loop import Runtime, train_on
 from fedgauge.training.run import Run
 from fedgauge.training.schedules import CutShort
@@ -135,15 +133,14 @@ class TrainedNetwork(Fitted):
     def outcome(self, sites: Sites, scorer: Scorer) -> Outcome:
         """The run has scored itself along the way, with all clients at once."""
         run, rules, models = self.run, self.learner.curve_rules, {}
+        best = dict(run._history.best) if self.learner.best_round else {}
+        if self.learner.settings.switch is not None:
+            best.pop("personal", None)  # The rule has chosen their round.
         for model in MODELS if run.algorithm.has_global_model else MODELS[1:]:
-            if record := self._chosen_record(model):
-                models[model] = ModelScore(
-                    record.round,
-                    record.gradient_evaluations,
-                    record.bytes_sent,
-                    record.evaluation.score(model, "validation"),
-                    record.evaluation.predictions.get((model, "test")),
-                )
+            if record := run._final and best.get(model, run._final):
+                costs, found = (record.gradient_evaluations, record.bytes_sent), record.evaluation
+                scores = found.score(model, "validation"), found.predictions.get((model, "test"))
+                models[model] = ModelScore(record.round, *costs, *scores)
         has_curve = rules is not None and run.status == "ok"
         clients = run._history.by_client()
         return Outcome(
@@ -156,10 +153,3 @@ class TrainedNetwork(Fitted):
             switch=asdict(run.switch) if run.switch else None,
             switch_curve=switch_curve(run, rules or None) if has_curve else None,
         )
-
-    def _chosen_record(self, model: Model) -> Record | None:
-        run = self.run
-        is_ruled = model == "personal" and self.learner.settings.switch is not None
-        if run._final is None or is_ruled or not self.learner.best_round:
-            return run._final
-        return run._history.best.get(model, run._final)

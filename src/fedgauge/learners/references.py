@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -87,26 +86,21 @@ class Classic(Learner):
 
 
 def _boost(x: Array, y: Array, about: Overview) -> Rule:
-
-    kind = HistGradientBoostingClassifier
-    if about.task == "regression":
-        kind = HistGradientBoostingRegressor
-    trees = kind(
+    is_regression = about.task == "regression"
+    trees = (HistGradientBoostingRegressor if is_regression else HistGradientBoostingClassifier)(
         max_iter=50 if len(y) > 500 else 30,
         learning_rate=0.15,
         min_samples_leaf=_SMALLEST_LEAF,
         early_stopping=False,
         random_state=0,
-    )
-    return partial(_boosted_outputs, trees.fit(flat(x), y), about)
+    ).fit(flat(x), y)
 
+    def logits(rows: Array) -> Array:
+        probabilities = np.zeros((len(rows), about.outputs))
+        probabilities[:, trees.classes_] = trees.predict_proba(flat(rows))
+        return np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
 
-def _boosted_outputs(trees: Any, about: Overview, x: Array) -> Array:
-    if about.task == "regression":
-        return np.reshape(trees.predict(flat(x)), (-1, 1))
-    probabilities = np.zeros((len(x), about.outputs))
-    probabilities[:, trees.classes_] = trees.predict_proba(flat(x))
-    return np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
+    return (lambda rows: trees.predict(flat(rows))[:, None]) if is_regression else logits
 
 
 class WithClientIds(NetworkLearner):

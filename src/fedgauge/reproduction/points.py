@@ -10,7 +10,7 @@ import pandas as pd
 from fedgauge.data.split import Array
 from fedgauge.reproduction.estimates import NOTHING
 from fedgauge.results.result import Result
-from fedgauge.studyfile.sweep import dotted
+from fedgauge.studyfile.reading import dotted
 from fedgauge.verdict.sentences import Summary
 from fedgauge.verdict.sweep import as_column
 

@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +14,7 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from fedgauge import models
-from fedgauge._files import FORMAT, read_json, write_atomically
+from fedgauge._files import FORMAT, as_json, read_json, write_atomically
 from fedgauge.algorithms.knn_per import KNNPer, _Memory
 from fedgauge.errors import FedgaugeError, unknown
 from fedgauge.models.copying import for_predicting
@@ -49,10 +48,10 @@ def _build(architecture: Mapping[str, Any]) -> nn.Module:
 @dataclass(frozen=True)
 class SavedModels:
     facts: Mapping[str, Any]
-    personal: Mapping[str, Tensor]
+    personal: dict[str, Tensor]
     """Keyed "<client's position>/<name in its state_dict>", so names never become file names."""
-    shared: Mapping[str, Tensor]
-    blanks: Mapping[str, nn.Module] = field(default_factory=dict)
+    shared: dict[str, Tensor]
+    blanks: dict[str, nn.Module] = field(default_factory=dict)
     """A "global" and a "personal" module to fill, which are known until the result is saved."""
 
     @cached_property
@@ -100,15 +99,12 @@ class SavedModels:
         return _build(architecture)
 
     def write(self, folder: Path) -> None:
-        files = {
-            name: save(dict(own))
-            for name, own in zip(_FILES, (self.personal, self.shared), strict=True)
-        }
-        for name, content in files.items():
-            write_atomically(folder / name, content)
-        checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        facts = json.dumps({"format": FORMAT, **self.facts, "checksums": checksums}, indent=2)
-        write_atomically(folder / "models.json", facts + "\n")
+        checksums = {}
+        for name, weights in zip(_FILES, (self.personal, self.shared), strict=True):
+            write_atomically(folder / name, content := save(weights))
+            checksums[name] = hashlib.sha256(content).hexdigest()
+        facts = {"format": FORMAT, **self.facts, "checksums": checksums}
+        write_atomically(folder / "models.json", as_json(facts))
 
     @classmethod
     def read(cls, folder: Path) -> "SavedModels":

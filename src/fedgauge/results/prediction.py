@@ -58,9 +58,8 @@ def predict_table(
         "model": ["personal" if saved.is_personal(name) else "global" for name in rows.clients],
     }
     if facts["task"] == "regression":
-        columns["prediction"] = (
-            TargetScale(**facts["target_scale"]).restore(outputs.numpy()).ravel()
-        )
+        scale = TargetScale(**facts["target_scale"])
+        columns["prediction"] = scale.restore(outputs.numpy()).ravel()
     else:
         classes = facts["class_names"]
         chances = outputs[:, : len(classes)].numpy()

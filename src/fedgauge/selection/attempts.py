@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from fedgauge.algorithms import FedAvg
 from fedgauge.execution.plan import Plan
 from fedgauge.execution.trial import Trial
 from fedgauge.learners import Learner, NetworkLearner
-from fedgauge.learners.learner import Setting
-from fedgauge.learners.outcome import Outcome
+from fedgauge.learners.learner import Outcome, Setting
 from fedgauge.scoring.metrics import Scorer
 from fedgauge.scoring.predictions import Model
-from fedgauge.selection import halving
 from fedgauge.selection.candidate import Candidate
 from fedgauge.sites.sites import Sites
 
+HALVING_FACTOR = 3
+"""Each stage of halving keeps a third of the settings, and trains them three times as long."""
 _EXTRA_TRIALS = 4
 _PROBE_ROUNDS = 10
 _STILL_IMPROVING = 0.005
@@ -30,8 +30,6 @@ class Attempt:
     seed: int
     learner: Learner
     outcome: Outcome
-    is_cut_short: bool = False
-    """It only screened its setting, and cannot be chosen."""
 
     def validation(self, model: Model = "personal") -> float | None:
         scored = self.outcome.models.get(model)
@@ -56,12 +54,8 @@ class Protocol:
         """How many are tried at most. Halving tries more, for about the same training."""
         if self.search == "grid" or not candidate.options:
             return math.prod(map(len, candidate.options.values()))
-        scale = halving.FACTOR if self.search == "halving" else 1
+        scale = HALVING_FACTOR if self.search == "halving" else 1
         return self.trials or scale * (len(candidate.openings) + _EXTRA_TRIALS)
-
-    def trials_for(self, candidate: Candidate) -> int:
-        count = self.settings_for(candidate)
-        return sum(halving.stage_sizes(count)) if self.search == "halving" else count
 
     def merit(self, score: float | None) -> float:
         """Higher is better."""
@@ -94,40 +88,24 @@ class Entrant:
     def learner(self, setting: Setting) -> Learner:
         return self.candidate.learner(self.form, self.sites.about, self.seed, setting)
 
-    def trial(self, learner: Learner) -> Trial:
-        return Trial(self.candidate.label, self.sites, learner, self.protocol.scorer)
-
     def attempt(self, setting: Setting) -> Plan[Attempt]:
-        learner = yield from self._matched(setting)
-        (outcome,) = yield [self.trial(learner)]
+        learner, is_matched = self.learner(setting), self.protocol.match != "rounds"
+        if is_matched and isinstance(learner, NetworkLearner) and not self.candidate.is_baseline:
+            learner = self.learner({**setting, "rounds": (yield from self._fair_rounds(learner))})
+        (outcome,) = yield [self._trial(learner)]
         return Attempt(setting, self.seed, learner, outcome)
 
-    def screen(self, setting: Setting) -> Plan[Attempt]:
-        """A short run, which a switch rule that was set for the full length would not fit."""
-        learner = self.learner({})
-        if isinstance(learner, NetworkLearner) and learner.settings.switch:
-            setting = {**setting, "switch": None}
-        return replace((yield from self.attempt(setting)), is_cut_short=True)
+    def _trial(self, learner: Learner) -> Trial:
+        return Trial(self.candidate.label, self.sites, learner, self.protocol.scorer)
 
-    def _matched(self, setting: Setting) -> Plan[Learner]:
-        """With the rounds that cost what FedAvg's do, judged by a short run of both."""
-        learner, match = self.learner(setting), self.protocol.match
-        if (
-            match == "rounds"
-            or self.candidate.is_baseline
-            or not isinstance(learner, NetworkLearner)
-        ):
-            return learner
-        untuned = self.learner({})
-        assert isinstance(untuned, NetworkLearner)
-        rounds, fedavg = learner.round_budget, replace(untuned, algorithm=FedAvg())
+    def _fair_rounds(self, learner: NetworkLearner) -> Plan[int]:
+        """As many as cost what FedAvg's do, judged by a short run of both."""
+        untuned, rounds = cast(NetworkLearner, self.learner({})), learner.round_budget
         # Cost does not depend on the rate, and at this one nothing diverges before it is counted.
         probes = [
-            self.trial(each.changed(lr=1e-6).stopped_at(min(rounds, _PROBE_ROUNDS), "personal"))
-            for each in (learner, fedavg)
+            self._trial(each.changed(lr=1e-6).stopped_at(min(rounds, _PROBE_ROUNDS), "personal"))
+            for each in (learner, replace(untuned, algorithm=FedAvg()))
         ]
-        name = "gradient_evaluations" if match == "gradients" else "bytes_sent"
+        name = "gradient_evaluations" if self.protocol.match == "gradients" else "bytes_sent"
         cost, yardstick = (getattr(o.models.get("personal"), name, None) for o in (yield probes))
-        if not cost or not yardstick:
-            return learner
-        return self.learner({**setting, "rounds": max(1, int(rounds * yardstick / cost))})
+        return max(1, int(rounds * yardstick / cost)) if cost and yardstick else rounds

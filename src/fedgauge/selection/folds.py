@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
@@ -18,7 +17,9 @@ from fedgauge.data.splitting.parts import (
     Splittable,
     scored_units,
 )
-from fedgauge.data.transforms.rebuild import merge_into_training
+from fedgauge.data.tables.assignment import assign, dependence_warnings
+from fedgauge.data.tables.client_table import Assignment, Prepared, Table
+from fedgauge.data.transforms.rebuild import map_splits, merge_into_training
 from fedgauge.errors import FedgaugeError
 from fedgauge.scoring.predictions import Predictions
 from fedgauge.sites.simulated import SimulatedSites
@@ -41,14 +42,14 @@ class Fold:
     refitting: Callable[[], Sites] | None
     """Trains on the validation rows too. Without it, the tuned models themselves are tested."""
     seeds: tuple[int, ...]
-    """Settings are chosen with the first, and then tested with each."""
+    """Settings are chosen with the first, and tested with each. Only one if it is refitted."""
     tested: Indices
     """Where its test rows stand among all tested rows, which are listed client by client."""
 
 
 @dataclass(frozen=True)
 class Design:
-    name: Literal["nested_cv", "forward", "split"]
+    name: str
     folds: Sequence[Fold]
     """Those of one seed test every row once at most, and all seeds test the same rows."""
     federation: Federation
@@ -114,7 +115,7 @@ def for_federation(federation: Federation, seeds: Sequence[int]) -> Design:
         return replace(pool, train=train, validation=validation, test=test)
 
     if not has_split:
-        return cross_validated(rows, cut, everything, seeds)
+        return _design(rows, cut, everything, seeds, None)
     if not federation.validation.sizes.any():
         is_held = rows.folds(FOLDS, 0) == 0 if rows.times is None else rows.time_blocks([0.8]) > 0
         federation = replace(cut(np.where(is_held, VALIDATION, TRAIN)), test=federation.test)
@@ -127,40 +128,61 @@ def for_federation(federation: Federation, seeds: Sequence[int]) -> Design:
     return Design("split", folds, everything, units, 1 + len(merged.test.y) / len(merged.train.y))
 
 
-def cross_validated(
-    rows: Splittable, cut: Cutter, everything: Federation, seeds: Sequence[int]
-) -> Design:
+def for_table(table: Table, seeds: Sequence[int], *, same_inputs: bool = False) -> Design:
+    """Each fold is preprocessed on its own training rows.
+
+    With `same_inputs`, all have the whole table's inputs, as a given model needs.
+    """
+    given = None if table.split is None else assign(table)
+    every_row = np.full(len(table), True)
+    sides = (every_row, every_row) if given is None else (given.parts < TEST, given.parts == TEST)
+    notes, warnings = given.notes if given else (), tuple(dependence_warnings(table, *sides))
+    whole = table.federation(Assignment(np.full(len(table), TRAIN), (), notes, warnings))
+
+    def cut(parts: Array) -> Federation:
+        prepared = table.federation(Assignment(parts))
+        return _with_inputs_of(whole, prepared) if same_inputs else prepared.federation
+
+    parts = None if given is None else given.parts
+    return _design(table.splittable, cut, whole.federation, seeds, parts)
+
+
+def _with_inputs_of(whole: Prepared, part: Prepared) -> Federation:
+    """An input that the part's training rows gave no reason for, such as a rare category, is 0."""
+    names, own = whole.preprocessing.input_names, part.preprocessing.input_names
+    if own == names:
+        return part.federation
+    place = {name: at for at, name in enumerate(own)}
+    columns = [place.get(name, len(own)) for name in names]
+    widened = map_splits(
+        part.federation,
+        lambda _, split: replace(split, x=np.pad(split.x, ((0, 0), (0, 1))).take(columns, axis=1)),
+    )
+    return replace(widened, origin=replace(widened.origin, preprocessing=None))
+
+
+def _parts_by_fold(rows: Splittable, seed: int) -> list[Array]:
     """Forward in time if rows have one. Else each fold is tested once, and the next validates."""
-
-    def forward(seed: int) -> list[Array]:
-        # Histories of a few moments, such as five years, leave blocks empty.
-        blocks = np.unique(rows.time_blocks(HISTORY_SHARES), return_inverse=True)[1]
-        return [
-            np.select([blocks < at - 1, blocks == at - 1, blocks == at], [*PARTS.values()], UNUSED)
-            for at in range(2, max(blocks.max(), 2) + 1)
-        ]
-
-    def in_turn(seed: int) -> list[Array]:
+    if rows.times is None:
         dealt = rows.folds(FOLDS, seed)
         return [
             np.select([dealt == at, dealt == (at + 1) % FOLDS], [TEST, VALIDATION], TRAIN)
             for at in range(FOLDS)
         ]
+    # Histories of a few moments, such as five years, leave blocks empty.
+    blocks = np.unique(rows.time_blocks(HISTORY_SHARES), return_inverse=True)[1]
+    return [
+        np.select([blocks < at - 1, blocks == at - 1, blocks == at], [*PARTS.values()], UNUSED)
+        for at in range(2, max(blocks.max(), 2) + 1)
+    ]
 
-    if rows.times is None:
-        return from_parts("nested_cv", {s: in_turn(s) for s in seeds}, rows, cut, everything)
-    return from_parts("forward", {s: forward(s) for s in seeds}, rows, cut, everything)
 
-
-def from_parts(
-    name: Literal["nested_cv", "forward", "split"],
-    by_seed: dict[int, list[Array]],
-    rows: Splittable,
-    cut: Cutter,
-    everything: Federation,
+def _design(
+    rows: Splittable, cut: Cutter, everything: Federation, seeds: Sequence[int], given: Array | None
 ) -> Design:
-    """`by_seed` has each row's part in each fold."""
-    first, by_client = next(iter(by_seed.values())), np.argsort(rows.owners, kind="stable")
+    """`given` has each row's part, if the data comes with a split."""
+    by_seed = {seed: _parts_by_fold(rows, seed) if given is None else [given] for seed in seeds}
+    first, by_client = by_seed[seeds[0]], np.argsort(rows.owners, kind="stable")
     tested = by_client[np.any([parts == TEST for parts in first], axis=0)[by_client]]
 
     def sites(parts: Array) -> Sites:
@@ -177,6 +199,7 @@ def from_parts(
 
     folds = [fold(parts, seed) for seed, own in by_seed.items() for parts in own]
     overlap = 1 + sum((p == TEST).sum() / np.isin(p, (TRAIN, VALIDATION)).sum() for p in first)
+    name = "split" if given is not None else "nested_cv" if rows.times is None else "forward"
     return Design(name, folds, everything, rows.take(tested).scored_units(), float(overlap))
 
 

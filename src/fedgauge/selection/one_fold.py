@@ -6,11 +6,12 @@ from functools import cached_property, partial
 from typing import Any
 
 from fedgauge.execution.plan import Plan, together
+from fedgauge.execution.trial import Trial
 from fedgauge.learners import NetworkLearner
-from fedgauge.learners.outcome import Outcome
+from fedgauge.learners.learner import Outcome
 from fedgauge.scoring.predictions import MODELS, Model, Predictions
-from fedgauge.selection.attempts import Attempt, Entrant, Protocol
-from fedgauge.selection.candidate import Candidate
+from fedgauge.selection.attempts import Entrant, Protocol
+from fedgauge.selection.candidate import Candidate, Maker
 from fedgauge.selection.choosing import Pick, best, mean_of, noise, simpler_unless_beaten
 from fedgauge.selection.folds import Fold
 from fedgauge.selection.tuning import Tuned, tune
@@ -85,49 +86,42 @@ class FoldRun:
     def _follow(self, candidate: Candidate, form: str | None) -> Plan[None]:
         if form not in candidate.forms:
             form = list(candidate.forms)[-1]
-        entrant = self._entrant(candidate, form)
-        if not candidate.has_choices:
-            entrant = replace(entrant, sites=self._refitting)
-            runs = yield from together(partial(_repeat, entrant, {}), self._fold.seeds)
-            for model in MODELS:
-                self._keep_tests(candidate, model, [run.outcome for run in runs])
+        if candidate.has_choices:
+            tuned = yield from tune(self._entrant(candidate, form))
+            self._result.tuned[candidate.label] = tuned
+            yield from together(partial(self._test, tuned), MODELS)
             return
-        tuned = self._result.tuned[candidate.label] = yield from tune(entrant)
-        yield from together(partial(self._test, entrant, tuned), MODELS)
+        untuned = partial(candidate.learner, form, setting={})
+        outcomes = yield self._trials(candidate.label, self._refitting, untuned)
+        for model in MODELS:
+            self._keep_tests(candidate.label, model, outcomes)
 
-    def _test(self, entrant: Entrant, tuned: Tuned, model: Model) -> Plan[None]:
+    def _test(self, tuned: Tuned, model: Model) -> Plan[None]:
         """The best setting for this model that then diverges with no seed, nor when refitted."""
-        fold = self._fold
+        fold, entrant = self._fold, self._entrant(tuned.candidate, tuned.form)
+        others = [replace(entrant, seed=seed) for seed in fold.seeds[1:]]
         for first in tuned.ranked(model):
+            repeats = yield from together(partial(Entrant.attempt, setting=first.setting), others)
+            if model == "personal":
+                tuned.attempts.extend(run for run in repeats if not run.outcome.models)
+            runs = [first, *repeats]
+            pick = Pick(tuned, model, runs, mean_of(run.validation(model) for run in runs), fold)
+            outcomes = [run.outcome for run in runs]
             if fold.refitting:
-                pick = Pick(tuned, model, [first], first.validation(model), fold)
-                outcomes = yield from together(partial(self._refit, entrant, pick), fold.seeds)
-            else:
-                others = yield from together(
-                    partial(_repeat, entrant, first.setting), fold.seeds[1:]
-                )
-                runs = [first, *others]
-                pick = Pick(tuned, model, runs, mean_of(r.validation(model) for r in runs), fold)
-                outcomes = [run.outcome for run in runs]
-                if model == "personal":
-                    tuned.attempts.extend(run for run in others if not run.outcome.models)
+                sites = self._choosing if first.learner.reads_validation_rows else self._refitting
+                outcomes = yield self._trials(pick.label, sites, pick.learner_for)
             if all(outcome.models for outcome in outcomes):
                 self._result.picks[pick.label, model] = pick
-                self._keep_tests(tuned.candidate, model, outcomes)
+                self._keep_tests(pick.label, model, outcomes)
                 return
 
-    def _refit(self, entrant: Entrant, pick: Pick, seed: int) -> Plan[Outcome]:
-        sites = self._choosing if pick.attempt.learner.reads_validation_rows else self._refitting
-        (outcome,) = yield [
-            replace(entrant, sites=sites).trial(pick.learner_for(sites.about, seed))
-        ]
-        return outcome
+    def _trials(self, label: str, sites: Sites, make: Maker) -> list[Trial]:
+        scorer = self._protocol.scorer
+        return [Trial(label, sites, make(sites.about, seed), scorer) for seed in self._fold.seeds]
 
-    def _keep_tests(self, candidate: Candidate, model: Model, outcomes: list[Outcome]) -> None:
+    def _keep_tests(self, label: str, model: Model, outcomes: list[Outcome]) -> None:
         scored = [outcome.models.get(model) for outcome in outcomes]
-        self._result.tests[candidate.label, model] = [
-            each.test if each else None for each in scored
-        ]
+        self._result.tests[label, model] = [each.test if each else None for each in scored]
 
     def _switch_curve(self, picks: list[Pick | None]) -> Plan[Mapping[str, Any] | None]:
         """Of the first pick that can switch: its own, or from one more run of the whole budget."""
@@ -135,14 +129,10 @@ class FoldRun:
         for pick in filter(None, [*picks, *others]):
             learner, curve = pick.attempt.learner, pick.attempt.outcome.switch_curve
             if curve is None and isinstance(learner, NetworkLearner) and learner.can_switch:
-                entrant = replace(self._entrant(pick.tuned.candidate, None), sites=self._choosing)
-                (outcome,) = yield [entrant.trial(learner.drawing_switch_curve())]
+                drawing, scorer = learner.drawing_switch_curve(), self._protocol.scorer
+                (outcome,) = yield [Trial(pick.label, self._choosing, drawing, scorer)]
                 if outcome.switch_curve:
                     return {**outcome.switch_curve, "algorithm": pick.label}
             elif curve and len(curve["rounds"]) > 1:  # One point is no curve.
                 return {**curve, "algorithm": pick.label}
         return None
-
-
-def _repeat(entrant: Entrant, setting: Mapping[str, Any], seed: int) -> Plan[Attempt]:
-    return replace(entrant, seed=seed).attempt(setting)

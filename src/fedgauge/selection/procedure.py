@@ -3,22 +3,77 @@
 `compare`, `run` and sweeps differ only in the candidates and the folds that they give it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fedgauge._explaining import explained
+from fedgauge.data import Federation
 from fedgauge.execution.footprint import data_bytes
 from fedgauge.execution.plan import Plan, together
-from fedgauge.scoring.predictions import MODELS
-from fedgauge.selection.attempts import Protocol
+from fedgauge.learners.learner import Role
+from fedgauge.scoring.metrics import Scorer
+from fedgauge.scoring.predictions import MODELS, Repeats
+from fedgauge.selection.attempts import Attempt, Protocol
 from fedgauge.selection.candidate import Candidate
-from fedgauge.selection.choosing import best, consensus, simpler_unless_beaten
-from fedgauge.selection.comparison import Comparison, Contender
+from fedgauge.selection.choosing import Pick, best, consensus, simpler_unless_beaten
 from fedgauge.selection.folds import Design, Fold
 from fedgauge.selection.one_fold import FORM_TRIALS, FoldResult, FoldRun
+from fedgauge.selection.tuning import Tuned
 
 _BYTES_AT_ONCE = 2**26
 """Small folds run side by side, which keeps workers busy. Large ones take turns."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    """How one candidate fared over all folds."""
+
+    label: str
+    role: Role
+    personal: Repeats
+    global_: Repeats
+    pick: Pick | None
+    """For its personal models. None if it had nothing to choose, or diverged."""
+    tuned: Tuned | None
+    """On the most typical fold."""
+    skipped: str | None
+
+    @property
+    def runs(self) -> Sequence[Attempt]:
+        return self.pick.runs if self.pick else ()
+
+    @property
+    def validation(self) -> float | None:
+        return self.pick.validation if self.pick else None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What the procedure found, before any statistics: settings, costs and test predictions."""
+
+    design: Design
+    protocol: Protocol
+    contenders: Mapping[str, Contender]
+    references: Mapping[str, Contender]
+    alone: Pick | None
+    best_global: Pick | None
+    federated: Pick | None
+    """The best federated candidate, with its global or its personal models."""
+    recommended: Pick | None
+    federated_test: Repeats
+    """What choosing so predicted for rows that had no part in the choice."""
+    global_test: Repeats
+    """The same when only global models may be chosen."""
+    switch_curve: Mapping[str, Any] | None
+
+    @property
+    def federation(self) -> Federation:
+        return self.design.federation
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.protocol.scorer
 
 
 @dataclass(frozen=True)
@@ -36,8 +91,9 @@ class Procedure:
     def trials(self) -> int:
         """About how many the plan asks for."""
         scouts = {each.scout or each for each in self._runnable}
-        choosing = sum(FORM_TRIALS * len(each.forms) for each in scouts if len(each.forms) > 1)
-        choosing += sum(self.protocol.trials_for(each) for each in self._runnable)
+        stages = 1.5 if self.protocol.search == "halving" else 1
+        choosing = int(stages * sum(map(self.protocol.settings_for, self._runnable)))
+        choosing += sum(FORM_TRIALS * len(each.forms) for each in scouts if len(each.forms) > 1)
         tests = sum(len(f.seeds) - (f.refitting is None) for f in self.design.folds)
         tested = sum(len(MODELS) for each in self._runnable if each.has_choices) - 1
         with_probes = 1 if self.protocol.match == "rounds" else 3

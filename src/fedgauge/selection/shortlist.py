@@ -1,8 +1,8 @@
 """The candidates that `compare` tries, and their settings where it is told nothing."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from fedgauge import models
-from fedgauge.algorithms import Algorithm, FedPer, Pooled, Separate
+from fedgauge.algorithms import Algorithm, FedAvg, FedPer, Pooled, Separate
 from fedgauge.algorithms.registry import BUILT_IN
 from fedgauge.errors import FedgaugeError, check_choice, check_count
 from fedgauge.learners import Learner
@@ -28,8 +28,7 @@ from fedgauge.selection.candidate import (
 from fedgauge.selection.folds import Design
 from fedgauge.selection.procedure import Procedure
 from fedgauge.settings import Settings
-from fedgauge.sites.sites import Overview, Sites
-from fedgauge.sites.trainees import Trainees
+from fedgauge.sites.sites import Overview
 from fedgauge.switch import Auto
 
 Asked = str | Algorithm | Learner
@@ -56,36 +55,47 @@ _MOST_BOOSTED_VALUES = 30_000_000
 """Rows times inputs times classes, beyond which boosting would take longer than all the rest."""
 
 
-@dataclass(frozen=True)
 class Shortlist:
-    design: Design
-    sites: Sites
-    """Those of the first fold."""
-    model: nn.Module | None
-    given: Mapping[str, Any]
-    """The user's own values for fields of `Settings`, which are then not tuned."""
+    """`given` has the user's own values for fields of `Settings`, which are then not tuned."""
+
+    def __init__(self, design: Design, model: nn.Module | None, given: Mapping[str, Any]) -> None:
+        sites = design.folds[0].choosing()
+        self._design, self._about, self._given = design, sites.about, given
+        self._models: dict[str, ModelMaker] = {"linear": _linear, "mlp": _mlp}
+        if model is not None:
+            self._models = {"given": lambda about, seed: model}
+        self.settings, self.rates = self._settings(is_alone=False)
+        largest = list(self._models.values())[-1](sites.about, 0)
+        probe = sites.enrol(largest, Pooled(), replace(self.settings, switch=None))
+        self._scorer, self._has_body = probe.evaluator.scorer, len(probe.setup.layout.layers) > 1
+        self._traits, self._form = probe.setup.engine.network.traits, probe.setup.form
+        # Training alone chooses its own form, and FedAvg that of all who federate or pool.
+        self._alone = self._network("separate", Separate(), is_tuned=True)
+        self._fedavg = self._network("fedavg", FedAvg(), is_tuned=True)
 
     def procedure(
         self, asked: Sequence[Asked] | None, *, with_references: bool = True
     ) -> Procedure:
+        if asked is None:
+            is_adam = self.settings.optimizer == "adam"
+            names = [name for name in SHORT_LIST if self._has_body or name != "fedper"]
+            asked = [name for name in names if BUILT_IN[name].allows_adam or not is_adam]
         found: dict[str, Asked] = {}
-        for each in ["separate", *(self._usual_names() if asked is None else asked)]:
-            method = _resolved(each)
-            label = method.name
+        for each in ["separate", *asked]:
+            label = (method := _resolved(each)).name
             while label in found and _resolved(found[label]) != method:
                 label += "'"
             found[label] = each
         candidates = [self._candidate(label, each) for label, each in found.items()]
         if with_references:
-            candidates += [each for each in self._references() if each.label not in found]
-        trials = len(self.settings()[1]) + _EXTRA_TRIALS
-        return Procedure(
-            self.design, candidates, Protocol(self._probe.evaluator.scorer, trials=trials)
-        )
+            references = [each for each in self._references() if each.label not in found]
+            candidates += [replace(each, is_shown_apart=True) for each in references]
+        protocol = Protocol(self._scorer, trials=len(self.rates) + _EXTRA_TRIALS)
+        return Procedure(self._design, candidates, protocol)
 
-    def settings(self, *, is_alone: bool = False) -> tuple[Settings, tuple[float, ...]]:
+    def _settings(self, *, is_alone: bool) -> tuple[Settings, tuple[float, ...]]:
         """And the rates to try. All clients take equal steps, so that small ones converge."""
-        about, given = self.sites.about, self.given
+        about, given = self._about, self._given
         is_small = np.median(about.training_rows) < 1000 and np.prod(about.input_shape) < 200
         check_count("rounds", rounds := given.get("rounds", 20 if is_small else 100))
         values: dict[str, Any] = {
@@ -108,75 +118,45 @@ class Shortlist:
             raise FedgaugeError("lr is an empty list")
         return Settings(**values), rates
 
-    @property
-    def _models(self) -> dict[str, ModelMaker]:
-        if (model := self.model) is not None:
-            return {"given": lambda about, seed: model}
-        return {"linear": _linear, "mlp": _mlp}
-
-    @cached_property
-    def _probe(self) -> Trainees:
-        """Tells what the model is like, and how its outputs are scored."""
-        model = list(self._models.values())[-1](self.sites.about, 0)
-        settings = replace(self.settings()[0], switch=None)
-        return self.sites.enrol(model, Pooled(), settings)
-
-    def _usual_names(self) -> list[str]:
-        has_body = len(self._probe.setup.layout.layers) > 1
-        is_adam = self.given.get("optimizer") == "adam"
-        names = [name for name in SHORT_LIST if has_body or name != "fedper"]
-        return [name for name in names if BUILT_IN[name].allows_adam or not is_adam]
-
     def _candidate(self, label: str, asked: Asked) -> Candidate:
-        """Training alone chooses its own form, and FedAvg that of all who federate or pool."""
         if isinstance(method := _resolved(asked), Learner):
-            settings = self.settings()[0]
-            return learner_candidate(label, method, settings, default_options(method, settings))
+            options = default_options(method, self.settings)
+            return learner_candidate(label, method, self.settings, options)
         candidate = self._network(label, method, is_tuned=isinstance(asked, str))
-        return replace(
-            candidate, scout=self._scouts["separate" if candidate.role == "alone" else "fedavg"]
-        )
+        return replace(candidate, scout=self._alone if candidate.role == "alone" else self._fedavg)
 
-    @cached_property
-    def _scouts(self) -> dict[str, Candidate]:
-        return {name: self._network(name, BUILT_IN[name]) for name in ("separate", "fedavg")}
-
-    def _network(self, label: str, algorithm: Algorithm, *, is_tuned: bool = True) -> Candidate:
+    def _network(self, label: str, algorithm: Algorithm, *, is_tuned: bool) -> Candidate:
         is_alone, forms = algorithm == Separate(), self._models
-        settings, rates = self.settings(is_alone=is_alone)
+        settings, rates = self._settings(is_alone=is_alone)
         options: Options = {}
         if is_tuned or is_alone:
             options = SHORT_LIST.get(algorithm.name) or default_options(algorithm, settings)
-        free = {name: values for name, values in options.items() if name not in self.given}
+        free = {name: values for name, values in options.items() if name not in self._given}
         if isinstance(algorithm, FedPer):  # A linear model has no body to share.
             forms = dict(list(forms.items())[-1:])
         return network_candidate(label, algorithm, settings, forms, {"lr": rates, **free})
 
-    def _references(self) -> list[Candidate]:
-        setup, about, scout = self._probe.setup, self.sites.about, self._scouts["fedavg"]
-        traits, settings = setup.engine.network.traits, self.settings()[0]
-        train = self.design.federation.train
-        has_own_loss, is_regression = callable(settings.loss), about.task == "regression"
+    def _references(self) -> Iterator[Candidate]:
+        about, train, scout = self._about, self._design.federation.train, self._fedavg
+        has_own_loss, is_regression = callable(self.settings.loss), about.task == "regression"
         # The user's metric is written for the outputs of the user's model.
-        scores_any_model = self._probe.evaluator.scorer in METRICS[about.task].values() or (
-            not has_own_loss and (is_regression or traits.outputs.shape[1:] == (about.outputs,))
-        )
-        found = [network_candidate("pooled", Pooled(), settings, self._models, scout.options)]
-        takes_ids = traits.inputs.is_floating_point() and (is_regression or train.y.ndim == 1)
-        if takes_ids and scores_any_model and not has_own_loss:
-            forms = {"linear": _with_ids(_linear), "mlp": _with_ids(_mlp)}
-            found += [
-                network_candidate(
-                    "pooled_with_id", Pooled(), settings, forms, scout.options, WithClientIds
-                )
-            ]
-        found = [replace(each, scout=scout) for each in found]
+        is_standard = is_regression or self._traits.outputs.shape[1:] == (about.outputs,)
+        is_built_in = self._scorer in METRICS[about.task].values()
+        scores_any_model = is_built_in or (is_standard and not has_own_loss)
 
-        unfit = None
-        if train.y.size > len(train.y) or setup.form.ignored is not None:
+        pooled = partial(
+            network_candidate, algorithm=Pooled(), settings=self.settings, options=scout.options
+        )
+        yield replace(pooled("pooled", models=self._models), scout=scout)
+        takes_ids = self._traits.inputs.is_floating_point() and (is_regression or train.y.ndim == 1)
+        if takes_ids and scores_any_model and not has_own_loss:
+            forms = {"linear": partial(_with_ids, _linear), "mlp": partial(_with_ids, _mlp)}
+            with_ids = pooled("pooled_with_id", models=forms, learner=WithClientIds)
+            yield replace(with_ids, scout=scout)
+
+        unfit = None if scores_any_model else "The metric is for your model's outputs."
+        if train.y.size > len(train.y) or self._form.ignored is not None:
             unfit = "It needs one target a row."
-        elif not scores_any_model:
-            unfit = "The metric is for your model's outputs."
         is_large = train.x.size * (about.outputs if about.outputs > 2 else 1) > _MOST_BOOSTED_VALUES
         slow = "The data is too large to boost quickly." if is_large else None
         for label, learner, skipped in (
@@ -184,10 +164,7 @@ class Shortlist:
             ("boosting_alone", Classic(is_boosted=True), unfit or slow),
             ("guess", Classic(is_boosted=False), unfit),
         ):
-            found.append(
-                replace(learner_candidate(label, learner, Settings(), {}), skipped=skipped)
-            )
-        return [replace(each, is_shown_apart=True) for each in found]
+            yield replace(learner_candidate(label, learner, Settings(), {}), skipped=skipped)
 
 
 def _resolved(asked: Asked) -> Algorithm | Learner:
@@ -213,7 +190,5 @@ def _mlp(about: Overview, seed: int) -> nn.Module:
     return models.mlp(about.input_shape, (width,), about.outputs, seed=seed)
 
 
-def _with_ids(make: ModelMaker) -> ModelMaker:
-    return lambda about, seed: make(
-        replace(about, input_shape=WithClientIds.input_shape(about)), seed
-    )
+def _with_ids(make: ModelMaker, about: Overview, seed: int) -> nn.Module:
+    return make(replace(about, input_shape=WithClientIds.input_shape(about)), seed)

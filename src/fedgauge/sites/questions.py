@@ -1,7 +1,7 @@
 """What may be asked of the sites, and the form in which they answer."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -38,11 +38,10 @@ class Answers(dict[str, Answer]):
 
 
 def _sum(answers: list[Any]) -> Any:
-    first = answers[0]
-    if not hasattr(first, "__dataclass_fields__"):
+    if not is_dataclass(first := answers[0]):
         return sum(answers[1:], first)
-    names = [field.name for field in fields(first)]
-    return replace(first, **{name: _sum([getattr(a, name) for a in answers]) for name in names})
+    totals = {f.name: _sum([getattr(each, f.name) for each in answers]) for f in fields(first)}
+    return replace(first, **totals)  # type: ignore[type-var]
 
 
 @dataclass(frozen=True)

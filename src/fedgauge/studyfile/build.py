@@ -31,7 +31,7 @@ from fedgauge.selection.candidate import (
 from fedgauge.selection.folds import as_given
 from fedgauge.selection.procedure import Procedure
 from fedgauge.settings import Participation, Settings
-from fedgauge.studyfile.imports import import_object
+from fedgauge.studyfile.imports import call_factory, import_object
 from fedgauge.studyfile.spec import Study, TrainingSection
 from fedgauge.switch import RULES
 
@@ -80,15 +80,10 @@ def _model(study: Study, federation: Federation, seed: int) -> nn.Module:
         return models.cnn(inputs, outputs, seed=seed)
     if section.factory is None:
         return models.mlp(inputs, section.hidden or (), outputs, seed=seed)
-    factory = import_object(section.factory, study.folder)
-    try:
-        wanted = inspect.signature(factory).parameters
+    import_object(section.factory, study.folder)  # First, as importing may draw random numbers.
+    with seeded(_random.key(seed, "weights")):
         offered = {"input_shape": inputs, "outputs": outputs}
-        arguments = {name: value for name, value in offered.items() if name in wanted}
-        with seeded(_random.key(seed, "weights")):
-            model = factory(**(arguments | (section.arguments or {})))
-    except Exception as error:  # The user's factory can raise anything.
-        raise FedgaugeError(f"{section.factory} raised {type(error).__name__}: {error}") from error
+        model = call_factory(section.factory, study.folder, section.arguments or {}, **offered)
     if not isinstance(model, nn.Module):
         raise FedgaugeError(f"{section.factory} returned {type(model).__name__}, not an nn.Module")
     return model
@@ -149,10 +144,9 @@ def _candidate(
     kind, defaults = _find(table.pop("use", label), study.folder)
     # Training alone sends nothing, so its rounds are no budget that others must share.
     own_keys = [*OWN_TRAINING_KEYS, *["rounds"] * (label == "separate"), "personalization"]
+    known = ["use", *_field_names(kind), *own_keys * issubclass(kind, Algorithm)]
     for key in table:
-        check_choice(
-            "key", key, ["use", *_field_names(kind), *own_keys * issubclass(kind, Algorithm)]
-        )
+        check_choice("key", key, known)
     if "personalization" in table:
         shared = replace(shared, personalization=_fine_tuning(table.pop("personalization")))
     values = {key: given if isinstance(given, list) else [given] for key, given in table.items()}
@@ -162,9 +156,8 @@ def _candidate(
         values[key] = [_checked(kind, key, choice, study.folder) for choice in choices]
     rates = values.pop("lr", study.training.lr) if issubclass(kind, Algorithm) else ()
     first = {key: choices[0] for key, choices in values.items()}
-    method = _construct(
-        kind, defaults | {k: first.pop(k) for k in _field_names(kind) if k in first}
-    )
+    own = {key: first.pop(key) for key in _field_names(kind) if key in first}
+    method = _construct(kind, defaults | own)
     settings = replace(shared, **first)
     listed = {key: tuple(choices) for key, choices in values.items() if len(choices) > 1}
     for key in listed:
@@ -176,9 +169,8 @@ def _candidate(
     else:
         # Evaluations that are asked for anyway spare a further run to draw the switch curve.
         rules = () if settings.evaluate_every and study.switch is None else None
-        learner = partial(
-            NetworkLearner, best_round=study.tuning.round == "best", curve_rules=rules
-        )
+        is_best = study.tuning.round == "best"
+        learner = partial(NetworkLearner, best_round=is_best, curve_rules=rules)
         options = {"lr": tuple(dict.fromkeys(rates))} | listed | usual
         forms: dict[str, ModelMaker] = {study.model.kind or "given": model}
         candidate = network_candidate(label, method, settings, forms, options, learner)
@@ -189,9 +181,8 @@ def _find(use: Any, folder: Path) -> tuple[Any, dict[str, Any]]:
     """The algorithm's class, and the settings that its name implies."""
     if isinstance(use, str) and ":" in use:
         kind = import_object(use, folder)
-        if not (
-            inspect.isclass(kind) and issubclass(kind, Algorithm | Learner)
-        ) or inspect.isabstract(kind):
+        is_method = inspect.isclass(kind) and issubclass(kind, Algorithm | Learner)
+        if not is_method or inspect.isabstract(kind):
             raise FedgaugeError(f"{use} is not a subclass of Algorithm with a client_step")
         return kind, {}
     check_choice("algorithm", use, BUILT_IN)
@@ -214,8 +205,7 @@ def _checked(kind: Any, key: str, value: Any, folder: Path) -> Any:
 
 
 def _typed(kind: Any, key: str, value: Any) -> Any:
-    wanted = get_type_hints(kind)[key]
-    if wanted is Algorithm:
+    if (wanted := get_type_hints(kind)[key]) is Algorithm:
         return value
     try:
         return TypeAdapter(wanted).validate_python(value)

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,8 +13,8 @@ from fedgauge.execution.plan import carry_out
 from fedgauge.execution.store import TrialStore
 from fedgauge.execution.trial import Trial
 from fedgauge.learners import NetworkLearner
+from fedgauge.learners.learner import ModelScore, Outcome
 from fedgauge.learners.network import StoppedError
-from fedgauge.learners.outcome import ModelScore, Outcome
 from fedgauge.scoring.predictions import MODELS
 from fedgauge.selection.procedure import Procedure
 from fedgauge.training.loop import Runtime
@@ -53,7 +52,7 @@ class Estimator:
 
     def __init__(self, store: TrialStore, cores: int) -> None:
         self._store, self._processes = store, cores
-        self._paces: dict[Hashable, _Pace] = {}
+        self._paces: dict[str, _Pace] = {}
         self._seconds: dict[str, float | None] = {}
         """Of each distinct trial; None if it is finished."""
         self._points = self._largest_data = 0
@@ -104,16 +103,13 @@ class Estimator:
         likeness: list[object] = [trial.label, about.input_shape, about.training_rows.tobytes()]
         rounds, evaluations = 0, 1
         if isinstance(learner, NetworkLearner):
-            own = learner.settings
-            rounds, evaluations = (
-                own.rounds,
-                math.ceil(own.rounds / (own.evaluate_every or math.inf)),
-            )
+            own, rounds = learner.settings, learner.round_budget
+            evaluations = math.ceil(rounds / own.evaluate_every) if own.evaluate_every else 1
             likeness += [learner.model, own.local_epochs, own.local_steps, own.batch_size]
             likeness += [own.participation, own.personalization, own.engine]
         if (key := repr(likeness)) not in self._paces:
             self._paces[key] = _measure(trial)
-        return rounds * self._paces[key].round + max(1, evaluations) * self._paces[key].evaluation
+        return rounds * self._paces[key].round + evaluations * self._paces[key].evaluation
 
 
 def _measure(trial: Trial) -> _Pace:

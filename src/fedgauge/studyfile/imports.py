@@ -3,8 +3,9 @@
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from inspect import signature
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -47,6 +48,19 @@ def import_object(reference: str, folder: Path) -> Any:
             raise FedgaugeError(f"in {place}: {unknown('name', attribute, public)}")
         found = getattr(found, attribute)
     return found
+
+
+def call_factory(reference: str, folder: Path, arguments: Mapping[str, Any], **offered: Any) -> Any:
+    """What the named function returns. Of `offered`, it gets those that it has parameters for."""
+    if not callable(factory := import_object(reference, folder)):
+        raise FedgaugeError(f"{reference} must be a function, not {type(factory).__name__}")
+    try:
+        wanted = {name: offered[name] for name in offered if name in signature(factory).parameters}
+        return factory(**{**wanted, **arguments})
+    except FedgaugeError:
+        raise
+    except Exception as error:  # The user's factory can raise anything.
+        raise FedgaugeError(f"{reference} raised {type(error).__name__}: {error}") from error
 
 
 def _is_dotted(text: str) -> bool:

@@ -18,7 +18,7 @@ from pydantic import (
 from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.scoring.metrics import task_implied_by
 from fedgauge.settings import Participation, Settings
-from fedgauge.studyfile.section import DataSection, Section
+from fedgauge.studyfile.section import Section, Source
 from fedgauge.studyfile.sources import SOURCES
 
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -112,7 +112,7 @@ class Study(Section):
     metric: str | None = None
     min_gain: float = Field(default=0.0, ge=0)
     save_models: bool = True
-    data: SerializeAsAny[DataSection]
+    data: SerializeAsAny[Source]
     model: ModelSection = ModelSection()
     training: TrainingSection = TrainingSection()
     personalization: dict[str, Any] | None = None

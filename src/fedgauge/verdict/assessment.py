@@ -1,18 +1,15 @@
 """Scores and paired gains for everything in a comparison."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
-
-from fedgauge.errors import FedgaugeError
 from fedgauge.scoring.gains import ClientGains, client_gains
 from fedgauge.scoring.jackknife import Gain, Jackknife, Scores
 from fedgauge.scoring.metrics import Scorer, Weighting
 from fedgauge.scoring.predictions import Group, Repeats
-from fedgauge.selection.choosing import Pick
-from fedgauge.selection.comparison import Comparison, Contender
+from fedgauge.selection.choosing import Pick, mean_of
+from fedgauge.selection.procedure import Comparison, Contender
 
 Verdict = Literal["train_alone", "federate", "federate_and_personalize", "too_close"]
 
@@ -21,6 +18,7 @@ Verdict = Literal["train_alone", "federate", "federate_and_personalize", "too_cl
 class Assessment:
     comparison: Comparison
     min_gain: float
+    _known: dict[int, Scores] = field(default_factory=dict)
 
     @property
     def everyone(self) -> dict[str, Contender]:
@@ -32,17 +30,9 @@ class Assessment:
 
     @cached_property
     def _jackknife(self) -> Jackknife:
-        comparison = self.comparison
-        rows = next((each.personal[0] for each in self.everyone.values() if each.personal), None)
-        if rows is None:
-            raise FedgaugeError("nothing has a score")
-        return Jackknife(
-            comparison.scorer, rows, comparison.design.units, comparison.design.overlap
-        )
-
-    @cached_property
-    def _known(self) -> dict[int, Scores]:
-        return {}
+        design = self.comparison.design
+        rows = next(each.personal[0] for each in self.everyone.values() if each.personal)
+        return Jackknife(self.comparison.scorer, rows, design.units, design.overlap)
 
     def scores(self, repeats: Repeats) -> Scores:
         if id(repeats) not in self._known:
@@ -66,11 +56,8 @@ class Assessment:
         span, scorer = self.span(group), scorer or self.comparison.scorer
         if span.start == span.stop:
             return None
-        scores = [
-            scorer.overall(each.clients(span.start, span.stop), weighting) for each in repeats
-        ]
-        defined = [score for score in scores if score is not None]
-        return float(np.mean(defined)) if defined else None
+        own = (each.clients(span.start, span.stop) for each in repeats)
+        return mean_of(scorer.overall(each, weighting) for each in own)
 
     def gain(
         self, repeats: Repeats, over: Repeats | None = None, group: Group = "training"
@@ -115,8 +102,7 @@ def decide(federation: Gain | None, personalization: Gain | None, min_gain: floa
         return "too_close"
     if federation.interval[0] <= min_gain:
         return "train_alone" if federation.interval[1] < min_gain else "too_close"
-    if personalization is None:
-        return "federate_and_personalize"  # No algorithm has a global model to offer.
-    if personalization.interval and personalization.interval[0] > min_gain:
+    # Without that gain, no algorithm has a global model to offer.
+    if not personalization or (personalization.interval and personalization.interval[0] > min_gain):
         return "federate_and_personalize"
     return "federate"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedgauge.scoring.metrics import METRICS
-from fedgauge.selection.comparison import Contender
+from fedgauge.selection.procedure import Contender
 from fedgauge.verdict.assessment import Assessment
 
 _LOPSIDED = 0.8
@@ -18,7 +18,6 @@ def cautions(assessment: Assessment) -> Iterator[str]:
     yield from _unscored(assessment)
     for contender in contenders:
         yield from _divergence(contender)
-        yield from _diverged_unseen(contender)
         yield from _idle_threshold(contender)
     yield from _edges(assessment)
     is_improving = assessment.comparison.protocol.is_improving
@@ -47,9 +46,6 @@ def _edges(assessment: Assessment) -> Iterator[str]:
 def _divergence(contender: Contender) -> Iterator[str]:
     if contender.tuned and not contender.personal:
         yield f"{contender.label} diverged at every setting tried and has no score; try a lower lr."
-
-
-def _diverged_unseen(contender: Contender) -> Iterator[str]:
     if lost := max((int(each.diverged.sum()) for each in contender.personal), default=0):
         yield (
             f"{contender.label} diverged for {lost:,} of the unseen clients; its unseen scores "
@@ -60,12 +56,8 @@ def _diverged_unseen(contender: Contender) -> Iterator[str]:
 def _idle_threshold(contender: Contender) -> Iterator[str]:
     """A threshold that is met at once, or never, decided nothing."""
     for run in contender.runs:
-        switch = run.outcome.switch
-        if (
-            switch
-            and switch["rule"] == "threshold"
-            and not 1 < switch["round"] < run.learner.round_budget
-        ):
+        switch, budget = run.outcome.switch, run.learner.round_budget
+        if switch and switch["rule"] == "threshold" and not 1 < switch["round"] < budget:
             yield f"{contender.label}, seed {run.seed}: {switch['reason']}"
             return
 
@@ -79,11 +71,7 @@ def _imbalance(assessment: Assessment) -> Iterator[str]:
     commonest = np.bincount(labels).max() / len(labels)
     accuracy = assessment.score(repeats)
     balanced = assessment.score(repeats, scorer=METRICS["classification"]["balanced_accuracy"])
-    if (
-        accuracy is not None
-        and balanced is not None
-        and (commonest >= _LOPSIDED or accuracy - balanced >= _HIDDEN_GAP)
-    ):
+    if accuracy and balanced and (commonest >= _LOPSIDED or accuracy - balanced >= _HIDDEN_GAP):
         yield (
             f"Accuracy hides a class imbalance: it is {accuracy:.3f}, while balanced accuracy, "
             f"which counts each of a client's classes equally, is {balanced:.3f}. Consider the "

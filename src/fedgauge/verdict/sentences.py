@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedgauge._words import counted, listed
+
 Summary = Mapping[str, Any]
 
 HEADLINES = {
@@ -82,12 +84,9 @@ def _amount(value: float, metric: str) -> str:
 
 def _with_interval(figures: Summary, metric: str) -> str:
     unit = " points" if metric in _IN_POINTS else ""
-    interval = figures["interval"]
-    spread = (
-        f"95% interval {format_interval(interval, metric)}"
-        if interval
-        else "too few test rows for an interval"
-    )
+    spread = "too few test rows for an interval"
+    if figures["interval"]:
+        spread = f"95% interval {format_interval(figures['interval'], metric)}"
     return f"{format_gain(figures['gain'], metric)}{unit} ({spread})"
 
 
@@ -102,8 +101,7 @@ def _gain(summary: Summary) -> str:
 
 def _what_to_do(summary: Summary) -> str:
     metric, federation, least = summary["metric"], summary["federation"], summary["min_gain"]
-    rounds = f"{federation['rounds']} round{'s' * (federation['rounds'] != 1)}"
-    plan = f"{federation['algorithm']} for {rounds}"
+    plan = f"{federation['algorithm']} for {counted(federation['rounds'], 'round')}"
     chose_alone = summary["recommended"] == "separate"
     bar = f"the {_amount(least, metric)} that you asked for"
     if summary["verdict"] == "train_alone":
@@ -111,22 +109,15 @@ def _what_to_do(summary: Summary) -> str:
         aside = "" if chose_alone else " Validation rows had favoured it."
         return f"Federating, at best with {plan}, {shortfall}.{aside}"
     if summary["verdict"] != "too_close":
-        return f"Use {plan}." + (
-            " Validation rows had favoured training alone." if chose_alone else ""
-        )
+        return f"Use {plan}." + " Validation rows had favoured training alone." * chose_alone
     leaning = f"Validation rows favour {'training alone' if chose_alone else plan}."
     if federation["interval"] is None or federation["still_improving"]:
         return leaning
     low, high = federation["interval"]
     hidden = f"The data could hide a gain of up to {_amount(high, metric)}"
-    downside = (
-        f", or a loss of up to {_amount(low, metric)}"
-        if low < 0
-        else f", but it may be below {bar}"
-        if least
-        else ""
-    )
-    return f"{hidden}{downside}. {leaning}"
+    if low < 0:
+        return f"{hidden}, or a loss of up to {_amount(low, metric)}. {leaning}"
+    return f"{hidden}, but it may be below {bar}. {leaning}" if least else f"{hidden}. {leaning}"
 
 
 def _unfinished(summary: Summary) -> str | None:
@@ -155,11 +146,8 @@ def _losers(summary: Summary) -> str:
     names = summary["federation"]["harmed_clients"]
     if not names:
         return "No client is shown to lose by federating."
-    more = len(names) - _CLIENTS_NAMED
-    listed = ", ".join(map(repr, names[:_CLIENTS_NAMED])) + (
-        f" and {more:,} more" if more > 0 else ""
-    )
-    return f"{len(names):,} of {summary['clients']:,} clients would lose by federating: {listed}."
+    some = listed(names, _CLIENTS_NAMED)
+    return f"{len(names):,} of {summary['clients']:,} clients would lose by federating: {some}."
 
 
 def _references(summary: Summary) -> str | None:

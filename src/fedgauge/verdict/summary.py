@@ -11,7 +11,7 @@ from fedgauge.scoring.jackknife import Gain
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Repeats
 from fedgauge.selection.choosing import Pick
-from fedgauge.selection.comparison import Comparison, Contender
+from fedgauge.selection.procedure import Comparison, Contender
 from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.cautions import cautions
 from fedgauge.verdict.sentences import explain
@@ -42,12 +42,8 @@ def summarize(assessment: Assessment, about: Mapping[str, Any]) -> dict[str, Any
             "global_score": assessment.score(comparison.global_test),
             **_gain(assessment.personalization_gain),
         },
-        "algorithms": {
-            label: _entry(each, assessment) for label, each in comparison.contenders.items()
-        },
-        "references": {
-            label: _entry(each, assessment) for label, each in comparison.references.items()
-        },
+        "algorithms": {name: _entry(c, assessment) for name, c in comparison.contenders.items()},
+        "references": {name: _entry(c, assessment) for name, c in comparison.references.items()},
         "warnings": [*origin.warnings, *cautions(assessment)],
         "data": {
             "name": origin.name,
@@ -97,13 +93,11 @@ def _pick(pick: Pick | None) -> dict[str, Any] | None:
 def _scores(repeats: Repeats, assessment: Assessment) -> dict[str, Any]:
     clients = None if repeats is assessment.alone else assessment.client_gains(repeats)
     unscored = None if not repeats or not assessment.alone else 0.0
+    outcomes = ("helped", "harmed", "undetermined")
     return {
         "score": assessment.score(repeats),
         **_gain(assessment.gain(repeats)),
-        **{
-            outcome: clients.share(outcome) if clients else unscored
-            for outcome in ("helped", "harmed", "undetermined")
-        },
+        **{outcome: clients.share(outcome) if clients else unscored for outcome in outcomes},
         "row_weighted_score": assessment.score(repeats, weighting="rows"),
         "worst_tenth": assessment.score(repeats, weighting="worst_tenth"),
         "unseen": {

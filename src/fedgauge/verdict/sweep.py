@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -13,7 +12,7 @@ from fedgauge._words import counted
 from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.sentences import Summary, point_text, value_text
 from fedgauge.verdict.summary import summarize
-from fedgauge.verdict.tables import tabulate
+from fedgauge.verdict.tables import TABLES, tabulate
 
 _ADVICE = {
     "federate_and_personalize": "federate and personalize",
@@ -22,25 +21,19 @@ _ADVICE = {
     "train_alone": "train alone",
 }
 
-
-@dataclass(frozen=True)
-class PointResult:
-    summary: dict[str, Any]
-    tables: dict[str, pd.DataFrame]
+PointResult = tuple[dict[str, Any], dict[str, pd.DataFrame]]
+"""A summary and its tables."""
 
 
-def assess_point(
-    values: Mapping[str, Any], assessment: Assessment, noted: Sequence[str]
-) -> PointResult:
+def assess_point(values: Mapping[str, Any], assessment: Assessment) -> PointResult:
     own = summarize(assessment, {"name": point_text(values)})
-    own["warnings"] += noted
     winner, tied = _leaders(assessment)
     tables = tabulate(assessment, own)
     labels = tables["algorithms"]["algorithm"]
     tables["algorithms"].insert(1, "winner", labels == winner)
     tables["algorithms"].insert(2, "tied", labels.isin(tied))
     del own["format"], own["version"]
-    return PointResult({"values": dict(values), "winner": winner, "tied": tied, **own}, tables)
+    return {"values": dict(values), "winner": winner, "tied": tied, **own}, tables
 
 
 def _leaders(assessment: Assessment) -> tuple[str | None, list[str]]:
@@ -61,13 +54,22 @@ def _leaders(assessment: Assessment) -> tuple[str | None, list[str]]:
     return rivals[0].label, tied
 
 
-def summarize_sweep(
-    keys: Mapping[str, list[Any]], points: Sequence[Summary], about: Mapping[str, Any]
-) -> dict[str, Any]:
+def join_points(
+    keys: Mapping[str, list[Any]], results: Sequence[PointResult], about: Mapping[str, Any]
+) -> PointResult:
+    """The tables are a comparison's, with a column for each swept key in front."""
+    points, tables = [summary for summary, _ in results], {}
+    swept = pd.DataFrame({key: as_column([each["values"][key] for each in points]) for key in keys})
+    for name in TABLES:
+        parts = [own[name] for _, own in results]
+        front = swept.loc[swept.index.repeat([len(part) for part in parts])]
+        body = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+        tables[name] = pd.concat([front.reset_index(drop=True), body], axis="columns")
+
     def if_shared(name: str) -> Any:
         return points[0][name] if all(each[name] == points[0][name] for each in points) else None
 
-    return {
+    summary = {
         "format": FORMAT,
         "version": __version__,
         "name": about["name"],
@@ -77,9 +79,10 @@ def summarize_sweep(
         "explanation": _explain(points),
         "warnings": _warnings(points),
         "sweep": dict(keys),
-        "points": list(points),
+        "points": points,
         **about,
     }
+    return summary, tables
 
 
 def _explain(points: Sequence[Summary]) -> list[str]:
@@ -108,22 +111,6 @@ def _warnings(points: Sequence[Summary]) -> list[str]:
         else f"At {names[0] if len(names) == 1 else counted(len(names), 'point')}: {warning}"
         for warning, names in places.items()
     ]
-
-
-def tabulate_sweep(
-    keys: Mapping[str, list[Any]], points: Sequence[PointResult]
-) -> dict[str, pd.DataFrame]:
-    """Each table of a comparison, with a column for each swept key in front."""
-    columns = pd.DataFrame(
-        {key: as_column([point.summary["values"][key] for point in points]) for key in keys}
-    )
-    tables = {}
-    for name in points[0].tables:
-        parts = [point.tables[name] for point in points]
-        front = columns.loc[columns.index.repeat([len(part) for part in parts])]
-        body = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
-        tables[name] = pd.concat([front.reset_index(drop=True), body], axis="columns")
-    return tables
 
 
 def is_numeric(values: Sequence[Any]) -> bool:

@@ -11,6 +11,7 @@ from fedgauge.data.transforms.rebuild import all_clients
 from fedgauge.verdict.assessment import Assessment
 
 TABLES = ("algorithms", "gains", "rounds", "clients", "tuning")
+_COSTS = ("rounds", "gradient_evaluations", "bytes_sent")
 _COUNTS = ("round", "gradient_evaluations", "personalization_gradient_evaluations", "bytes_sent")
 
 
@@ -28,28 +29,16 @@ def _algorithms(summary: Mapping[str, Any]) -> pd.DataFrame:
     rows = []
     for label, entry in {**summary["algorithms"], **summary["references"]}.items():
         low, high = entry["interval"] or (None, None)
-        row = {
-            "algorithm": label,
-            **{key: entry[key] for key in ("role", "status", "score", "gain")},
-        }
+        row = {"algorithm": label} | {k: entry[k] for k in ("role", "status", "score", "gain")}
         row |= {"gain_low": low, "gain_high": high}
-        for key in (
-            "global_score",
-            "row_weighted_score",
-            "worst_tenth",
-            "helped",
-            "harmed",
-            "undetermined",
-            "validation",
-        ):
-            row[key] = entry[key]
+        row |= {key: entry[key] for key in ("global_score", "row_weighted_score", "worst_tenth")}
+        row |= {key: entry[key] for key in ("helped", "harmed", "undetermined", "validation")}
         row |= {f"unseen_{key}": entry["unseen"][key] for key in ("score", "global_score", "gain")}
-        row |= {key: entry[key] for key in ("rounds", "gradient_evaluations", "bytes_sent")}
+        row |= {key: entry[key] for key in _COSTS}
         rows.append(row | entry["metrics"] | {"settings": json.dumps(entry["settings"])})
     table = pd.DataFrame(rows)
     numbers = table.columns.difference(["algorithm", "role", "status", "settings"])
-    counts = dict.fromkeys(("rounds", "gradient_evaluations", "bytes_sent"), "Int64")
-    return table.astype(dict.fromkeys(numbers, float) | counts)
+    return table.astype(dict.fromkeys(numbers, float) | dict.fromkeys(_COSTS, "Int64"))
 
 
 def _gains(assessment: Assessment) -> pd.DataFrame:

@@ -1,18 +1,37 @@
-"""What some sources need beyond a call of their function in `fedgauge.data`."""
+"""The `[data]` table of a study file: a section for each source.
+
+Most are made from the function of that name in `fedgauge.data`, so that the two cannot drift.
+"""
 
 import inspect
+import operator
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import reduce
+from os import PathLike
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, Self, Union, get_args, get_origin
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from fedgauge import data
+from fedgauge.data.federation import Origin
 from fedgauge.data.sources.hugging_face import import_extra, open_dataset
 from fedgauge.data.sources.teacher import check_variants
 from fedgauge.data.splitting.dealing import Partitioning
 from fedgauge.errors import FedgaugeError, check_choice
-from fedgauge.studyfile.section import StudyPath
-from fedgauge.studyfile.sources.base import HoldoutSource, PartitionedSource, PooledSource, Source
+from fedgauge.studyfile.imports import call_factory
+from fedgauge.studyfile.section import (
+    HoldoutSource,
+    PartitionedSource,
+    PooledSource,
+    Source,
+    StudyPath,
+)
+
+_PYTHON_OBJECTS = ("dataset", "source")
+"""Parameters that take objects. A study file names a path in their place."""
 
 
 class Teacher(Source):
@@ -101,3 +120,71 @@ class Flower(_Dataset):
         name = f"{read.name}, by {federation.origin.name}"
         origin = replace(federation.origin, name=name, checksums=read.checksums)
         return replace(federation, origin=origin)
+
+
+class PythonSource(Source):
+    source: Literal["python"]
+    factory: str
+    settings: dict[str, Any] = Field(default_factory=dict)
+    folder: StudyPath = Field(default=Path(), validate_default=True)
+    """Where the factory is looked for first."""
+
+    def read(self) -> data.Federation:
+        federation = call_factory(self.factory, self.folder, self.settings)
+        if not isinstance(federation, data.Federation):
+            raise FedgaugeError(
+                f"{self.factory} returned {type(federation).__name__}, not a Federation; "
+                "build one with Federation.from_arrays or fedgauge.data.federate"
+            )
+        if federation.origin.name != Origin.name:
+            return federation
+        return replace(federation, origin=replace(federation.origin, name=self.factory))
+
+
+def _section_for(name: str, base: type[Source], **own: Any) -> type[Source]:
+    """The keys of `base`, and the named parameters of the function `name`.
+
+    `own` adds or replaces keys, each as `(type, default)`.
+    """
+    fields: dict[str, Any] = {"source": (Literal[name], name)}
+    for each in inspect.signature(getattr(data, name)).parameters.values():
+        if each.kind is not each.VAR_KEYWORD and each.name not in _PYTHON_OBJECTS:
+            default = ... if each.default is each.empty else each.default
+            fields[each.name] = _in_a_file(each.annotation), default
+    return create_model(name, __base__=base, **fields | own)
+
+
+def _in_a_file(kind: Any) -> Any:
+    """Lists are frozen, and paths start at the study file's folder."""
+    members = get_args(kind)
+    if get_origin(kind) is Sequence:
+        return tuple[members[0], ...]  # type: ignore[valid-type]
+    if get_origin(kind) not in (Union, UnionType):
+        return kind
+    if PathLike[str] in members:
+        return StudyPath | None if type(None) in members else StudyPath
+    return reduce(operator.or_, map(_in_a_file, members))
+
+
+SOURCES: dict[str, type[Source]] = {
+    "teacher": _section_for("teacher", Teacher),
+    "synthetic": _section_for("synthetic", HoldoutSource),
+    "digits": _section_for("digits", PooledSource),
+    "mnist": _section_for("mnist", PublishedImages),
+    "fashion_mnist": _section_for("fashion_mnist", PublishedImages),
+    "cifar10": _section_for("cifar10", PublishedImages),
+    "emnist": _section_for("emnist", PublishedImages),
+    "table": _section_for(
+        "table",
+        Table,
+        # A count must not turn into a share.
+        unseen_clients=(int | float | tuple[str, ...], 0),
+        decimal=(Literal[".", ","] | None, None),
+    ),
+    "idx": _section_for("idx", PooledSource),
+    "npz": _section_for("npz", PooledSource),
+    "leaf": _section_for("leaf", PooledSource, test_share=(float | None, None)),
+    "hugging_face": _section_for("hugging_face", HuggingFace),
+    "flower": _section_for("flower", Flower, partitioner=(str, ...)),
+    "python": PythonSource,
+}
