@@ -97,15 +97,12 @@ class Federation:
     def __post_init__(self) -> None:
         if self.unseen is None:
             return
-        if self.unseen.task != self.task:
-            raise FedgaugeError(
-                f"the task is {self.task}, but {self.unseen.task} for unseen clients"
-            )
-        if self.unseen.input_shape != self.input_shape:
-            raise FedgaugeError(
-                f"inputs have shape {self.input_shape}, "
-                f"but {self.unseen.input_shape} for unseen clients"
-            )
+        for what, own, theirs in (
+            ("the task is", self.task, self.unseen.task),
+            ("inputs have shape", self.input_shape, self.unseen.input_shape),
+        ):
+            if own != theirs:
+                raise FedgaugeError(f"{what} {own}, but {theirs} for unseen clients")
         if both := sorted(set(self.clients) & set(self.unseen.clients)):
             raise FedgaugeError(f"client {both[0]!r} is both a training and an unseen client")
 

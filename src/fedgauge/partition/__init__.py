@@ -5,8 +5,7 @@ uses every row once and never redraws. It gives every client at least `min_size`
 with the numbers. The same `seed` gives the same partition.
 """
 
-from fedgauge.partition.by_class import classes_per_client, shards, sorted_share
-from fedgauge.partition.by_dirichlet import dirichlet
+from fedgauge.partition.by_class import classes_per_client, dirichlet, shards, sorted_share
 from fedgauge.partition.by_row import iid, natural, size_skew
 from fedgauge.partition.labels import bin_targets
 from fedgauge.partition.result import Partition

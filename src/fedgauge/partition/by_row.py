@@ -6,15 +6,7 @@ from numpy.typing import ArrayLike
 from fedgauge import _random
 from fedgauge.errors import FedgaugeError, check_count, check_number
 from fedgauge.partition.labels import count_rows, one_per_row
-from fedgauge.partition.result import (
-    Indices,
-    Partition,
-    check_enough_rows,
-    check_min_size,
-    even_sizes,
-    proportional_sizes,
-    rows_by_owner,
-)
+from fedgauge.partition.result import Indices, Partition, by_owner, even_sizes, proportional_sizes
 
 
 def iid(labels: ArrayLike, *, clients: int, min_size: int = 1, seed: int = 0) -> Partition:
@@ -22,8 +14,7 @@ def iid(labels: ArrayLike, *, clients: int, min_size: int = 1, seed: int = 0) ->
 
     Sizes differ by one at most. Only the number of `labels` is used, so they may be of any kind.
     """
-    rows = count_rows(labels)
-    check_enough_rows(rows, clients, min_size)
+    rows = count_rows(labels, clients, min_size)
     return _deal_at_random(even_sizes(rows, clients), _random.generator(seed, "iid"))
 
 
@@ -34,8 +25,7 @@ def size_skew(
 
     `size_spread` is the standard deviation of the proportions' logarithms.
     """
-    rows = count_rows(labels)
-    check_enough_rows(rows, clients, min_size)
+    rows = count_rows(labels, clients, min_size)
     check_number("size_spread", size_spread, at_least=0)
     rng = _random.generator(seed, "size_skew")
     draws = rng.standard_normal(clients)
@@ -54,10 +44,8 @@ def natural(ids: ArrayLike, *, min_size: int = 1) -> Partition:
     if not len(owner):
         raise FedgaugeError("there are no rows to partition")
     names = [name.decode() if isinstance(name, bytes) else str(name) for name in distinct.tolist()]
-    partition = Partition(rows_by_owner(owner, len(names)), names=names)
-    return check_min_size(partition, min_size, "leave those clients' rows out")
+    return by_owner(owner, len(names), min_size, "leave those clients' rows out", names=names)
 
 
 def _deal_at_random(sizes: Indices, rng: np.random.Generator) -> Partition:
-    owner = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
-    return Partition(rows_by_owner(owner, len(sizes)))
+    return by_owner(rng.permutation(np.repeat(np.arange(len(sizes)), sizes)), len(sizes))

@@ -33,24 +33,36 @@ def one_per_row(values: Any, what: str = "labels") -> NDArray[Any]:
     return array
 
 
-def count_rows(labels: Any) -> int:
-    """For partitions that never look at the labels, which may then be of any kind."""
+def count_rows(labels: Any, clients: int, min_size: int) -> int:
+    """The number of labels, of whatever kind. It must be enough for all clients."""
     try:
-        return len(labels)
+        rows = len(labels)
     except TypeError:
         raise FedgaugeError(f"labels must hold one value a row, not {labels!r}") from None
+    check_count("clients", clients)
+    check_count("min_size", min_size)
+    if not rows:
+        raise FedgaugeError("there are no rows to partition")
+    if clients * min_size > rows:
+        limits = {"min_size": rows // clients, "clients": rows // min_size}
+        fix = " or ".join(f"{name} to {most:,}" for name, most in limits.items() if most)
+        raise FedgaugeError(
+            f"{clients:,} clients with min_size {min_size:,} need {clients * min_size:,} rows, "
+            f"but there are {rows:,}; lower {fix or 'both'}"
+        )
+    return rows
 
 
-def number_classes(labels: ArrayLike) -> tuple[NDArray[Any], Indices]:
-    """The classes that occur, sorted, and each row's position among them."""
+def number_classes(labels: ArrayLike, clients: int, min_size: int) -> Indices:
+    """Each row's position among the sorted classes that occur."""
     array = one_per_row(labels)
     if array.dtype.kind == "f" and len(fractions := array[array % 1 != 0]):
         raise FedgaugeError(
             f"this partition needs classes, but the labels are real numbers such as "
             f"{fractions[0]:g}; group them with fedgauge.partition.bin_targets(labels, bins=10)"
         )
-    classes, numbers = np.unique(array, return_inverse=True)
-    return classes, numbers.astype(np.int64)
+    count_rows(array, clients, min_size)
+    return np.unique(array, return_inverse=True)[1].astype(np.int64)
 
 
 def bin_targets(targets: ArrayLike, *, bins: int = 10) -> Indices:

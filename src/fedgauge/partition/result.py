@@ -1,11 +1,12 @@
-"""What a partition returns, and the size checks that all partitions share."""
+"""What a partition returns, and how it works out the clients' sizes."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgauge.errors import FedgaugeError, check_count
+from fedgauge.errors import FedgaugeError
 
 Indices = NDArray[np.int64]
 
@@ -45,27 +46,16 @@ def proportional_sizes(total: int, weights: NDArray[np.float64], offset: float) 
     return sizes
 
 
-def check_enough_rows(rows: int, clients: int, min_size: int) -> None:
-    check_count("clients", clients)
-    check_count("min_size", min_size)
-    if not rows:
-        raise FedgaugeError("there are no rows to partition")
-    if clients * min_size > rows:
-        limits = {"min_size": rows // clients, "clients": rows // min_size}
-        fix = " or ".join(f"{name} to {most:,}" for name, most in limits.items() if most)
+def by_owner(
+    owner: Indices, clients: int, min_size: int = 0, fix: str = "", **account: Any
+) -> Partition:
+    """From each row's client. `fix` is a way to meet `min_size`, other than to lower it."""
+    partition = Partition(rows_by_owner(owner, clients), **account)
+    sizes = np.array([len(rows) for rows in partition])
+    if len(small := np.flatnonzero(sizes < min_size)):
         raise FedgaugeError(
-            f"{clients:,} clients with min_size {min_size:,} need {clients * min_size:,} rows, "
-            f"but there are {rows:,}; lower {fix or 'both'}"
-        )
-
-
-def check_min_size(partition: Partition, min_size: int, fix: str) -> Partition:
-    small = [position for position, rows in enumerate(partition) if len(rows) < min_size]
-    if small:
-        name, size = partition.names[small[0]], len(partition[small[0]])
-        raise FedgaugeError(
-            f"{len(small):,} of {len(partition):,} clients have fewer rows than min_size "
-            f"{min_size:,} (client {name!r} has {size:,}); "
-            f"lower min_size to {min(map(len, partition)):,} or {fix}"
+            f"{len(small):,} of {clients:,} clients have fewer rows than min_size {min_size:,} "
+            f"(client {partition.names[small[0]]!r} has {sizes[small[0]]:,}); "
+            f"lower min_size to {sizes.min():,} or {fix}"
         )
     return partition

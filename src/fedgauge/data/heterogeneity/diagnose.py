@@ -2,10 +2,9 @@
 
 from fedgauge import _random
 from fedgauge.data.federation import Federation
-from fedgauge.data.heterogeneity.diagnosis import Diagnosis, Measure, Scenario
+from fedgauge.data.heterogeneity import Diagnosis, Measure, Scenario
 from fedgauge.data.heterogeneity.disagreement import MIN_CLIENT_ROWS, Comparison, compare_rules
-from fedgauge.data.heterogeneity.geometry import leading_axes
-from fedgauge.data.heterogeneity.sample import draw_sample
+from fedgauge.data.heterogeneity.sample import draw_sample, leading_axes
 from fedgauge.data.heterogeneity.statistics import Evidence, between_clients
 
 # The kernel's later components are mostly noise, and each one slows every permutation.
@@ -63,11 +62,8 @@ def _input_shift(overall: Evidence | None, within_labels: Evidence | None) -> Me
             "Inputs differ, but no two clients share a label, so this cannot be told from label "
             "skew."
         )
-    both = overall
-    if within_labels is not None:
-        both = Evidence(
-            min(overall.effect, within_labels.effect), max(overall.p_value, within_labels.p_value)
-        )
+    tests = [overall] if within_labels is None else [overall, within_labels]
+    both = Evidence(min(test.effect for test in tests), max(test.p_value for test in tests))
     return _judge(
         both,
         f"Clients see different inputs, even for the same label: the client explains "
@@ -134,18 +130,11 @@ def _scenario(
         return "iid", "The clients look alike: no difference in labels, inputs or rule was found."
     common = f"The clients' {differing} differ, but no disagreement was found"
     offset = ", given an offset for each" if rates.status == "found" else ""
-    if _scored_on_one_target(federation):
-        return (
-            "A",
-            f"{common}, and all are scored on the same rows (scenario A): one model is the aim.",
-        )
+    test = federation.test  # Only where its rows lie is read.
+    if test.sizes.all() and (test.starts == test.starts[0]).all():
+        same = "all are scored on the same rows"
+        return "A", f"{common}, and {same} (scenario A): one model is the aim."
     return "B.1", f"{common} (scenario B.1): one model may suit them all{offset}."
-
-
-def _scored_on_one_target(federation: Federation) -> bool:
-    """Reads where the test rows lie, not the rows."""
-    test = federation.test
-    return bool(test.sizes.all() and (test.starts == test.starts[0]).all())
 
 
 def _judge(evidence: Evidence, found: str, absent: str) -> Measure:

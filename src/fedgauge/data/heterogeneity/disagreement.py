@@ -8,14 +8,13 @@ comes from flipping the sign of whole cells and refitting the priors, as in a wi
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from fedgauge.data.heterogeneity.matching import Matches, match
-from fedgauge.data.heterogeneity.pair_model import pair_weights
-from fedgauge.data.heterogeneity.priors import PriorFit
+from fedgauge.data.heterogeneity.pair_model import PriorFit, pair_weights
 from fedgauge.data.heterogeneity.sample import Sample
-from fedgauge.data.heterogeneity.statistics import DRAWS, Evidence, p_value
-from fedgauge.data.heterogeneity.votes import Votes
+from fedgauge.data.heterogeneity.statistics import DRAWS, Evidence, membership, p_value
 from fedgauge.data.split import Array
 
 MIN_OVERLAP = 0.1
@@ -32,6 +31,46 @@ class Comparison:
     base_rates: Evidence | None = None
     """Whether clients favour different labels even at near inputs."""
     rules: Evidence | None = None
+
+
+class Votes:
+    """Residuals of pairs, summed for each client, label and cell: votes for that label, there."""
+
+    def __init__(self, sample: Sample, matches: Matches, unlike: Matches) -> None:
+        """`unlike` are those of the `matches` whose targets differ; only they cast votes."""
+        cells = len(matches.centres)
+        place = sample.client * cells + matches.cell
+        contrasts, places, labels = unlike.contrasts(place, sample.target)
+        self.of_residuals = contrasts.T
+        self._cell = places % cells
+        ballot = membership(places // cells * sample.target.shape[1] + labels)
+        self._same_ballot = sparse.coo_array(sparse.triu(ballot @ ballot.T, k=1))
+        self._plain_weight = float(unlike.weight.sum())
+        rows = np.concatenate([matches.first, matches.second])
+        self._exposure = sparse.csr_array(
+            (np.tile(matches.weight, 2), (sample.client[rows], matches.cell[rows])),
+            shape=(sample.clients, cells),
+        )
+
+    def agreement(self, votes: Array, kernel: Array) -> Array:
+        """For each draw, the products of one client's votes on one label in two cells, summed."""
+        one, other = self._same_ballot.coords
+        nearness = sparse.csr_array(
+            (kernel[self._cell[one], self._cell[other]], (one, other)),
+            shape=self._same_ballot.shape,
+        )
+        total: Array = 2 * (votes * (nearness @ votes)).sum(axis=0)
+        return total
+
+    def gap(self, agreement: float, kernel: Array, residuals: Array) -> float:
+        """Roughly ‖p_i(y|x) − p_others(y|x)‖ / √2 as a root mean square, smoothed by the kernel.
+
+        The models shrink the residuals from the pairs' plain weights, and this undoes that.
+        """
+        apart = kernel - np.diag(np.diag(kernel))
+        chances = float((self._exposure * (self._exposure @ apart)).sum())
+        scale = 2 * chances * (residuals.sum() / self._plain_weight) ** 2
+        return float(np.sqrt(np.clip(agreement / scale, 0, 1))) if scale > 0 else 0.0
 
 
 def compare_rules(sample: Sample, rng: np.random.Generator) -> Comparison:
@@ -64,14 +103,14 @@ def compare_rules(sample: Sample, rng: np.random.Generator) -> Comparison:
 
 def _test_base_rates(votes: Votes, unlike: Matches, residuals: Array) -> Evidence:
     everywhere = np.ones((len(unlike.centres),) * 2)
-    agreement = votes.agreement(votes.tally(residuals), everywhere)
+    agreement = votes.agreement(votes.of_residuals @ residuals, everywhere)
     return Evidence(votes.gap(agreement[0], everywhere, residuals[:, 0]), p_value(agreement))
 
 
 def _test_rules(votes: Votes, unlike: Matches, priors: PriorFit, signs: Array) -> Evidence:
     residuals = priors.residuals[:, None] * signs
     residuals[:, 1:] = priors.refit(residuals[:, 1:])
-    tally, kernels = votes.tally(residuals), _kernels(unlike.centres)
+    tally, kernels = votes.of_residuals @ residuals, _kernels(unlike.centres)
     # Dividing by the votes' size makes up for the second fit having shrunk them further.
     size = np.maximum((tally**2).sum(axis=0), 1e-300)
     ratios = np.array([votes.agreement(tally, kernel) for kernel in kernels]) / size

@@ -1,19 +1,18 @@
-"""The training rows that the measures read, in the form they need."""
+"""The training rows that the measures read, and what "near" means for their inputs.
+
+Nearness never looks at clients or targets.
+"""
 
 from bisect import bisect_right
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist, pdist
 from scipy.stats import norm, rankdata
+from sklearn.utils.extmath import randomized_svd
 
 from fedgauge import _random
 from fedgauge.data.federation import Federation
-from fedgauge.data.heterogeneity.geometry import (
-    MAX_COLUMNS,
-    coordinates,
-    kernel_features,
-    leading_axes,
-)
 from fedgauge.data.split import Array, Indices, starts_of
 from fedgauge.errors import FedgaugeError
 
@@ -21,6 +20,10 @@ MAX_ROWS = 4000
 MAX_CLASSES = 100
 # Disagreement shows only within a client, so fewer clients serve better than fewer rows of each.
 _ROWS_KEPT_TOGETHER = 64
+MAX_COLUMNS = 4096
+_AXES = 30
+_LANDMARKS = 128
+_CLIP = 5.0
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def draw_sample(federation: Federation, seed: int) -> Sample:
         raise FedgaugeError("there are no training rows to inspect")
     rows, client = train.listed, train.owners
     y, notes = train.y.reshape(len(train.y), -1), []
-    if train.unit_count < len(train.y) and train.units is not None:
+    if train.units is not None and train.unit_count < len(train.y):
         kept = _one_each(client, train.units[rows], rng)
         rows, client = rows[kept], client[kept]
         notes.append(
@@ -82,8 +85,8 @@ def draw_sample(federation: Federation, seed: int) -> Sample:
         target, stratum = _scores_and_bands(leading_axes(y[rows].astype(np.float64), 1, rng)[:, 0])
     if (columns := train.x[0].size) > MAX_COLUMNS:
         notes.append(f"Inputs were compared on a random {MAX_COLUMNS:,} of {columns:,} values.")
-    points = coordinates(train.x, rows, rng)
-    return Sample(client, points, kernel_features(points, rng), target, stratum, tuple(notes))
+    points = _coordinates(train.x, rows, rng)
+    return Sample(client, points, _kernel_features(points, rng), target, stratum, tuple(notes))
 
 
 def _one_each(client: Indices, unit: Indices, rng: np.random.Generator) -> Indices:
@@ -102,15 +105,9 @@ def _choose(client: Indices, rng: np.random.Generator) -> Indices:
     cap = bisect_right(range(1, MAX_ROWS + 1), MAX_ROWS, key=lambda n: np.minimum(sizes, n).sum())
     kept = np.minimum(sizes, max(cap, _ROWS_KEPT_TOGETHER))
     order = rng.permutation(len(sizes))
-    starts = starts_of(sizes)
-    return rng.permutation(
-        np.concatenate(
-            [
-                starts[one] + rng.choice(sizes[one], kept[one], replace=False)
-                for one in order[np.cumsum(kept[order]) <= MAX_ROWS]
-            ]
-        )
-    )
+    starts, whole = starts_of(sizes), order[np.cumsum(kept[order]) <= MAX_ROWS]
+    drawn = [starts[one] + rng.choice(sizes[one], kept[one], replace=False) for one in whole]
+    return rng.permutation(np.concatenate(drawn))
 
 
 def _scores_and_bands(values: Array) -> tuple[Array, Indices]:
@@ -118,3 +115,47 @@ def _scores_and_bands(values: Array) -> tuple[Array, Indices]:
     quantile = (rankdata(values) - 0.5) / len(values)
     bands = np.floor(quantile * max(2, len(values) // 20))
     return norm.ppf(quantile)[:, None], np.unique(bands, return_inverse=True)[1]
+
+
+def standardize(x: Array, rows: Indices, rng: np.random.Generator) -> Array:
+    """Flat, centred rows. Columns get unit variance; the pixels of an image share one scale."""
+    columns = np.sort(rng.permutation(x[0].size)[:MAX_COLUMNS])
+    flat = x.reshape(len(x), -1)[np.ix_(rows, columns)].astype(np.float64)
+    flat -= flat[0].copy()  # Makes constant columns exactly zero, which the mean may not.
+    flat -= flat.mean(axis=0)
+    spread = flat.std(axis=0)
+    scale = spread.max(initial=0.0) if x.ndim > 2 else spread
+    scaled: Array = np.clip(flat / np.where(scale > 0, scale, 1.0), -_CLIP, _CLIP)
+    return scaled
+
+
+def leading_axes(flat: Array, count: int, rng: np.random.Generator) -> Array:
+    """The first `count` principal components; the columns themselves if there are no more."""
+    if flat.shape[1] <= count:
+        return flat
+    centred = flat - flat.mean(axis=0)
+    left, lengths, _ = randomized_svd(centred, count, n_iter=2, random_state=rng.integers(2**31))
+    components: Array = left * lengths
+    return components
+
+
+def _coordinates(x: Array, rows: Indices, rng: np.random.Generator) -> Array:
+    flat = standardize(x, rows, rng)
+    points = leading_axes(flat, _AXES, rng)
+    if points is not flat:
+        # The length of what the axes leave out is where a noisier sensor shows.
+        rest = np.sqrt(np.maximum((flat**2).sum(axis=1) - (points**2).sum(axis=1), 0.0))
+        points = np.column_stack([points, rest - rest.mean()])
+    return points
+
+
+def _kernel_features(points: Array, rng: np.random.Generator) -> Array:
+    """Nyström features of a Gaussian kernel as wide as the typical distance between points."""
+    landmarks = points[rng.permutation(len(points))[:_LANDMARKS]]
+    distances = pdist(landmarks, "sqeuclidean")
+    width = np.median(distances[distances > 0]) if distances.any() else 1.0
+    values, vectors = np.linalg.eigh(np.exp(-cdist(landmarks, landmarks, "sqeuclidean") / width))
+    sound = values > 1e-8 * values[-1]
+    whiten = vectors[:, sound] / np.sqrt(values[sound])
+    features: Array = np.exp(-cdist(points, landmarks, "sqeuclidean") / width) @ whiten
+    return features

@@ -31,7 +31,8 @@ def reading(path: Path) -> Iterator[None]:
     except _DAMAGE as error:
         raise FedgaugeError(f"{path} is {fault_of(path)}; replace it with a whole copy") from error
     except OSError as error:
-        raise FedgaugeError(f"cannot read {path}: {error.strerror or error}") from error
+        cause = error.strerror or error
+        raise FedgaugeError(f"cannot read {error.filename or path}: {cause}") from error
 
 
 def fault_of(unreadable: Path) -> str:

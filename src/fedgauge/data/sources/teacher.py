@@ -9,15 +9,15 @@ from typing import Literal, get_args
 import numpy as np
 
 from fedgauge import _random
+from fedgauge.data.arrays import stack_clients
 from fedgauge.data.federation import Federation, Origin
 from fedgauge.data.sources import teacher_draws as draws
 from fedgauge.data.sources.teacher_draws import LabelSampling, Manifold, Network
-from fedgauge.data.split import Array, Split, starts_of
+from fedgauge.data.split import Array
 from fedgauge.data.transforms.rebuild import map_inputs, with_note
 from fedgauge.errors import FedgaugeError, check_choice, check_count, check_number
 
 ShiftReading = Literal["variance", "std"]
-ClientRows = dict[str, tuple[Array, Array]]
 
 
 def teacher(
@@ -79,7 +79,7 @@ def teacher(
     short_of_labels = []
 
     def generate(numbers: range) -> Federation:
-        by_client: dict[str, ClientRows] = {}
+        parts: dict[str, dict[str, tuple[Array, Array]]] = {part: {} for part in rows}
         for place, number in enumerate(numbers):
             is_easy = _is_easy(place, easy_share)
             name = f"{'easy' if is_easy else 'hard'}-{number}" if easy_share else str(number)
@@ -94,11 +94,10 @@ def teacher(
                 sample, kept = draws.with_few_labels(sample, own, labels_per_client, how, rng)
                 if kept < labels_per_client:
                     short_of_labels.append(name)
-            drawn = {
-                p: sample(n, _random.generator(seed, "inputs", number, p)) for p, n in rows.items()
-            }
-            by_client[name] = {part: (x, own.label(x)) for part, x in drawn.items()}
-        train, validation, test = (_join(by_client, part) for part in rows)
+            for part, count in rows.items():
+                x = sample(count, _random.generator(seed, "inputs", number, part))
+                parts[part][name] = x, own.label(x)
+        train, validation, test = stack_clients(parts)
         return Federation(train, validation, test, class_names=tuple(map(str, range(classes))))
 
     federation = generate(range(clients))
@@ -164,9 +163,3 @@ def _common_teacher(
 def _is_easy(place: int, share: float) -> bool:
     """Easy clients are evenly spaced, so adding clients keeps everyone's group."""
     return math.floor(round((place + 1) * share, 9)) > math.floor(round(place * share, 9))
-
-
-def _join(by_client: dict[str, ClientRows], part: str) -> Split:
-    xs, ys = zip(*(own[part] for own in by_client.values()), strict=True)
-    sizes = np.array([len(y) for y in ys], dtype=np.int64)
-    return Split(tuple(by_client), np.concatenate(xs), np.concatenate(ys), starts_of(sizes), sizes)

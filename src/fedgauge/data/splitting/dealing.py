@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedgauge import partition
+from fedgauge.data.federation import Task
 from fedgauge.data.split import Array
 from fedgauge.errors import FedgaugeError, check_choice, check_count, check_number
 from fedgauge.partition import Partition
@@ -73,9 +74,7 @@ def check_dealing(dealing: Mapping[str, Any], *, has_ids: bool = False) -> str |
         what = f"partition {name!r}" if name else "a partition given as rows"
         raise FedgaugeError(f"{key} does not apply to {what}; remove it or choose {fitting}")
     if name == "natural" and not has_ids:
-        raise FedgaugeError(
-            "partition 'natural' needs a client id for each row; this data has none"
-        )
+        raise FedgaugeError("partition 'natural' needs a client id for each row, and none is given")
     if name == "sorted_share" and "sorted_share" not in dealing:
         raise FedgaugeError("partition 'sorted_share' needs sorted_share, a number from 0 to 1")
     return name
@@ -108,7 +107,7 @@ def _applies(key: str, name: str) -> bool:
 
 
 def partition_rows(
-    targets: Array, ids: ArrayLike | None, dealing: Mapping[str, Any], *, real_valued: bool
+    targets: Array, ids: ArrayLike | None, dealing: Mapping[str, Any], task: Task
 ) -> tuple[Partition, list[str]]:
     """Every client's rows, the unseen clients' included, and notes on how they were chosen."""
     name = check_dealing(dealing, has_ids=ids is not None)
@@ -121,11 +120,11 @@ def partition_rows(
         return by_id, []
     notes = []
     if "bins" in dealing:
-        if not real_valued:
+        if task != "regression":
             raise FedgaugeError("bins applies only to regression; remove it")
         targets = partition.bin_targets(targets, bins=dealing["bins"])
         notes.append(f"The partition grouped the targets into {dealing['bins']} quantile bins.")
-    elif real_valued and name in _BY_LABEL:
+    elif task == "regression" and name in _BY_LABEL:
         raise FedgaugeError(
             f"partition {name!r} needs classes, but the task is regression; "
             "set bins (10, say) to partition by quantiles of the target"
@@ -160,9 +159,7 @@ def _checked_rows(given: Any, rows: int) -> Partition:
         if indices.ndim != 1 or indices.dtype.kind not in "iu":
             raise FedgaugeError(f"client {name!r} needs a flat list of whole row indices")
         if len(outside := indices[(indices < 0) | (indices >= rows)]):
-            raise FedgaugeError(
-                f"client {name!r} has row {outside[0]}, but there are {rows:,} rows"
-            )
+            raise FedgaugeError(f"client {name!r} has row {outside[0]} of only {rows:,} rows")
     uses = np.bincount(np.concatenate(own, dtype=np.int64, casting="same_kind"))
     if uses.max() > 1:
         raise FedgaugeError(

@@ -48,10 +48,7 @@ def repartition(
     check_own_rows(federation)
     splits = federation.parts.values()
     targets = np.concatenate([split.y for split in splits])
-    real_valued = federation.task == "regression"
-    rows, notes = partition_rows(
-        targets, None, {**partitioning, "seed": seed}, real_valued=real_valued
-    )
+    rows, notes = partition_rows(targets, None, {**partitioning, "seed": seed}, federation.task)
     first, dealt = 0, []
     for split in splits:
         within = [own[(own >= first) & (own < first + len(split.y))] - first for own in rows]
@@ -82,7 +79,7 @@ def deal(
     """`federate` for sources that know their origin, class names or own test rows."""
     pool = _checked_pool(x, y, task, class_names)
     x, y = pool.train.x, pool.train.y
-    rows, notes = partition_rows(y, ids, dealing, real_valued=task == "regression")
+    rows, notes = partition_rows(y, ids, dealing, task)
     seed = dealing.get("seed", 0)
     order, training = _unseen_last(len(rows), dealing.get("unseen_clients", 0), seed)
     # Numbered clients keep running from 0 whichever of them are set aside.

@@ -61,15 +61,12 @@ def _choose_unseen(clients: tuple[str, ...], unseen: object, seed: int) -> tuple
         chosen = set(sorted(clients, key=lambda name: _random.key(seed, "unseen", name))[:count])
     else:
         spelt = {name_key(name): name for name in clients} | {name: name for name in clients}
-        chosen = set()
-        for name in as_names(unseen):
-            if (found := spelt.get(name, spelt.get(name_key(name)))) is None:
-                raise unknown("unseen client", name, clients)
-            chosen.add(found)
+        chosen = {spelt.get(name) or spelt.get(name_key(name), name) for name in as_names(unseen)}
+        if strangers := chosen.difference(clients):
+            raise unknown("unseen client", min(strangers), clients)
     if len(chosen) == len(clients):
-        raise FedgaugeError(
-            f"unseen_clients takes all {counted(len(clients), 'client')}; leave one to train"
-        )
+        everyone = counted(len(clients), "client")
+        raise FedgaugeError(f"unseen_clients takes all {everyone}; leave one to train")
     return tuple(name for name in clients if name in chosen)
 
 
@@ -78,9 +75,8 @@ def _warnings(table: Table, parts: Array, test: float) -> list[str]:
     for part, name in [(TRAIN, "training")] + [(TEST, "test")] * (test > 0):
         sizes = np.bincount(clients.values[parts == part], minlength=len(clients.labels))
         if lacking := [clients.labels[at] for at in np.flatnonzero(sizes == 0)]:
-            warnings.append(
-                f"no {name} rows for {counted(len(lacking), 'client')}: {listed(lacking)}"
-            )
+            who = f"{counted(len(lacking), 'client')}: {listed(lacking)}"
+            warnings.append(f"no {name} rows for {who}")
     return warnings + dependence_warnings(table, parts == TRAIN, parts == TEST)
 
 

@@ -68,15 +68,11 @@ class Table:
         fitted.check_size(len(self))
         federation, rows = self._of_clients(~unseen, assignment.parts, fitted)
         later = self._of_clients(unseen, assignment.parts, fitted)[0] if held_out else None
-        dropped = dict(self.origin.dropped)
-        if unused := int((assignment.parts == UNUSED).sum()):
-            dropped["in no part of the split"] = unused
-        origin = replace(
-            self.origin,
-            dropped=dropped,
-            preprocessing=fitted.to_json(),
-            notes=(*self.origin.notes, *fitted.notes(self.features), *assignment.notes),
-            warnings=self.origin.warnings + assignment.warnings,
+        origin = replace(self.origin, preprocessing=fitted.to_json()).plus(
+            *fitted.notes(self.features),
+            *assignment.notes,
+            warnings=assignment.warnings,
+            dropped={"in no part of the split": int((assignment.parts == UNUSED).sum())},
         )
         return Prepared(replace(federation, unseen=later, origin=origin), fitted, rows)
 
@@ -96,13 +92,6 @@ class Table:
             carried = {key: column[own] for key, column in columns.items()}
             splits.append(Split(names, x, y, starts_of(sizes), sizes, carried))
         train, validation, test = splits
-        federation = Federation(
-            train,
-            validation,
-            test,
-            fitted.task,
-            fitted.class_names,
-            target_scale=fitted.target_scale,
-            origin=Origin(self.origin.name),
-        )
-        return federation, rows
+        federation = Federation(train, validation, test, fitted.task, fitted.class_names)
+        origin = Origin(self.origin.name)
+        return replace(federation, target_scale=fitted.target_scale, origin=origin), rows

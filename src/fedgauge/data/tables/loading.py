@@ -1,24 +1,22 @@
-"""Reads a source into a `Table`: finds the columns, drops unusable rows, screens the rest."""
+"""Reads a source into a `Table`: first the columns that have a role, then the features."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from fedgauge._words import counted, listed
+from fedgauge._words import listed
 from fedgauge.data.split import Array
 from fedgauge.data.splitting.parts import TEST, TRAIN, VALIDATION
 from fedgauge.data.tables import limits
 from fedgauge.data.tables.client_table import Table
-from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.options import Dialect, Roles
-from fedgauge.data.tables.reading.header import Expected
 from fedgauge.data.tables.reading.sheet import Sheet
 from fedgauge.data.tables.reading.sources import Source, read_sheet, source_name
-from fedgauge.data.tables.reading.text import name_key, natural_order
-from fedgauge.data.tables.typing import screening
+from fedgauge.data.tables.reading.text import natural_order, number_text
+from fedgauge.data.tables.request import Request
 from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
 from fedgauge.data.tables.typing.parsing import Parser
-from fedgauge.data.tables.typing.target import check_target, read_target
+from fedgauge.data.tables.typing.screening import read_features, screen_rows
 from fedgauge.data.tables.typing.wild_values import screened
 from fedgauge.errors import FedgaugeError
 
@@ -27,39 +25,37 @@ _PART_NAMES = {
     **dict.fromkeys(("validation", "valid", "val", "dev"), VALIDATION),
     **dict.fromkeys(("test", "testing"), TEST),
 }
+_MOST_INFERRED_CLASSES = 10
 
 
 def read_table(source: Source, roles: Roles, dialect: Dialect | None = None) -> Table:
-    dialect, findings = dialect or Dialect(), Findings()
     asked = (*roles.single.values(), *roles.drop, *roles.categorical, *roles.keep)
-    expected = Expected(frozenset(map(name_key, asked)), dialect.names)
-    sheet = read_sheet(source, expected, dialect, findings)
+    request = Request(asked, dialect or Dialect())
+    sheet = read_sheet(source, request)
     if roles.client is None and not sheet.is_folder:
         raise FedgaugeError(
             f"set client to the column that names each row's client: {listed(list(sheet.columns))}"
         )
     roles = _as_spelt(roles, sheet)
     declared = sheet.declared_categorical.union(roles.categorical) - {roles.time}
-    parser = Parser(replace(sheet, declared_categorical=declared), dialect, findings)
+    parser = Parser(replace(sheet, declared_categorical=declared), request)
     rows_read = len(sheet)
-    names = tuple(sheet.columns) if sheet.files[0].headerless else dialect.names
+    names = tuple(sheet.columns) if sheet.files[0].headerless else request.dialect.names
     del sheet
-    clients, target = parser.ids(roles.client), read_target(parser, roles)
+    clients, target = parser.ids(roles.client), _read_target(parser, roles)
     time = None if roles.time is None else _read_time(parser, roles.time, roles)
     group = None if roles.group is None else parser.ids(roles.group)
     split = None if roles.split is None else _read_split(parser, roles.split)
-    used = _complete_rows(
-        {"client": clients, "target": target, "time": time, "group": group, "split": split},
-        findings,
-    )
+    needed = {"client": clients, "target": target, "time": time, "group": group, "split": split}
+    used = _complete_rows(needed, request)
     every_client = clients.labels
     clients, target = clients.take(used), target.take(used)
     if lost := sorted(set(every_client) - set(clients.labels), key=natural_order):
-        findings.warnings.append(f"left out clients without a usable row: {listed(lost)}")
-    check_target(target, roles.task is None, findings)
+        request.warnings.append(f"left out clients without a usable row: {listed(lost)}")
+    _check_target(target, roles.task is None, request)
     parser = parser.of_rows(used)
-    features = _read_features(parser, roles, clients, rows_read)
-    _screen_rows(parser, clients, target, features)
+    features = read_features(parser, roles, clients, rows_read)
+    screen_rows(parser, clients, target, features)
     return Table(
         features=features,
         clients=clients,
@@ -68,7 +64,7 @@ def read_table(source: Source, roles: Roles, dialect: Dialect | None = None) -> 
         group=None if group is None else group.take(used),
         split=None if split is None else split.values[used].astype(np.int8),
         dialect=replace(parser.learnt_dialect(), names=names),
-        origin=findings.origin(source_name(source)),
+        origin=request.origin(source_name(source)),
     )
 
 
@@ -103,11 +99,11 @@ def _read_split(parser: Parser, name: str) -> Labelled:
     return Labelled(name, values, ("train", "validation", "test"))
 
 
-def _complete_rows(columns: dict[str, Column | None], findings: Findings) -> Array:
+def _complete_rows(columns: dict[str, Column | None], request: Request) -> Array:
     used: Array = np.array(True)
     for role, column in columns.items():
         if column is not None:
-            findings.drop(f"missing {role}", int((used & ~column.present).sum()))
+            request.drop(f"missing {role}", int((used & ~column.present).sum()))
             used = used & column.present
             if not used.any():
                 raise FedgaugeError(
@@ -117,77 +113,65 @@ def _complete_rows(columns: dict[str, Column | None], findings: Findings) -> Arr
     return used
 
 
-def _read_features(
-    parser: Parser, roles: Roles, clients: Labelled, rows_read: int
-) -> tuple[Column, ...]:
-    """In order of name, so that the order of a file's columns changes no result."""
-    findings = parser.findings
-    taken = {*roles.drop, *(name for name in roles.single.values() if name != roles.time)}
-    features, constant = [], []
-    for name in sorted(parser.sheet.columns.keys() - taken, key=natural_order):
-        column = _read_feature(parser, name)
-        if screening.is_constant(column):
-            constant.append(name)
-        elif name not in roles.keep and (flaw := _flaw(column, clients, rows_read)):
-            findings.warnings.append(f"left out column {name!r}, which {flaw}; to use it, set keep")
-        else:
-            features.append(_checked(parser, column, roles))
-    if constant:
-        findings.notes.append(f"left out as empty or constant: {listed(constant)}")
-    if not features:
+def _read_target(parser: Parser, roles: Roles) -> Column:
+    """Classes are a `Labelled` column, and regression targets a `Measured` one."""
+    name, task, keep = roles.target, roles.task, roles.target in roles.keep
+    kind = "number" if task == "regression" else parser.kind(name)
+    if kind == "date" and task is None:
         raise FedgaugeError(
-            "no column is left to predict from: each has another role, is dropped or constant, "
-            "or looks like an id; add a feature, or name one in keep"
+            f"the target {name!r} holds dates; predict a number of days instead, "
+            "or set task to 'classification'"
         )
-    for kind, plural in (("number", "numbers"), ("date", "dates"), ("category", "categories")):
-        if names := [column.name for column in features if column.kind == kind]:
-            findings.notes.append(f"{plural}: {listed(names, most=30)}")
-    if gaps := [column.name for column in features if not column.present.all()]:
-        findings.notes.append(f"missing values in: {listed(gaps, most=30)}")
-    return tuple(features)
-
-
-def _read_feature(parser: Parser, name: str) -> Column:
+    if kind != "number":
+        return _named_classes(parser, name, keep)
     try:
-        return parser.column(name, parser.kind(name))
+        numbers = parser.measured(name, "number")
     except FedgaugeError:
-        if not screening.is_named_like_id(name):
+        if task != "classification":
             raise
-        return parser.labelled(name)  # Ids such as 1041, 1042 and 1042b.
-
-
-def _flaw(column: Column, clients: Labelled, rows_read: int) -> str | None:
-    if screening.is_client_copy(column, clients):
-        return "copies the client column"
-    if screening.is_row_id(column, clients, rows_read):
-        return "looks like a row id" + (" or free text" if isinstance(column, Labelled) else "")
-    return None
-
-
-def _checked(parser: Parser, column: Column, roles: Roles) -> Column:
-    name, findings = column.name, parser.findings
-    if screening.is_named_like_id(name) and name not in roles.keep + roles.categorical:
-        findings.warnings.append(
-            f"column {name!r} is named like an id, but repeats and was kept as a feature; "
-            "if it names a person or thing with several rows, set group to it"
+        return _named_classes(parser, name, keep)  # Such as 1, 2 and other.
+    distinct = np.unique(numbers.values[numbers.present])
+    few = len(distinct) <= min(_MOST_INFERRED_CLASSES, numbers.present.sum() / 2)
+    inferred_classes = len(distinct) <= 2 or (few and not (distinct % 1).any())
+    if task == "regression" or not (task or inferred_classes):
+        return screened(parser, numbers, keep=keep)
+    if task is None:
+        screened(parser, numbers, keep=True)
+    spelt = parser.labelled(name).take(numbers.present)
+    if len(spelt.labels) > len(distinct):
+        parser.request.warnings.append(
+            f"the target {name!r} has classes that are equal as numbers, and they were kept "
+            f"apart; if they are the same, write them alike: {listed(spelt.labels)}"
         )
-    if isinstance(column, Labelled):
-        limits.check(f"column {name!r}", len(column.labels), "categories", "merge or drop them")
-        return column
-    if column.unit:
-        findings.notes.append(f"column {name!r} is in {column.unit}")
-    return screened(parser, column, keep=name in roles.keep)
+        codes = np.full(len(numbers.values), -1)
+        codes[numbers.present] = spelt.values
+        return Labelled(name, codes, spelt.labels)
+    codes = np.where(numbers.present, np.searchsorted(distinct, numbers.values), -1)
+    return Labelled(name, codes, tuple(map(number_text, distinct.tolist())))
 
 
-def _screen_rows(
-    parser: Parser, clients: Labelled, target: Column, features: tuple[Column, ...]
-) -> None:
-    columns = [column.values for column in (target, *features)]
-    repeated = screening.repeated_rows([clients.values, *columns])
-    if screening.are_copies(repeated, clients.values, columns):
-        parser.findings.warnings.append(
-            f"duplicates of an earlier row: {counted(int(repeated.sum()), 'row')}, first "
-            f"{parser.sheet.place(int(repeated.argmax()))}; copies on both sides of a split "
-            "flatter the scores, so unless they are separate cases remove them, or set group"
-        )
-    parser.findings.warnings += screening.leak_warnings(features, target, repeated)
+def _named_classes(parser: Parser, name: str, keep: bool) -> Labelled:
+    """NA is R's missing value, but among two-letter codes it is North America."""
+    classes, with_na = parser.labelled(name), parser.labelled(name, na_is_name=True)
+    if "NA" not in with_na.labels:
+        return classes
+    if keep or all(len(label) == 2 and label.isupper() for label in classes.labels):
+        classes, how = with_na, "a class; if it means missing, add it to missing"
+    else:
+        how = "missing; if it is a class, name the target in keep"
+    parser.request.warnings.append(f"'NA' in the target {name!r} was read as {how}")
+    return classes
+
+
+def _check_target(target: Column, inferred: bool, request: Request) -> None:
+    subject, distinct = f"the target {target.name!r}", len(np.unique(target.values))
+    if distinct < 2:
+        raise FedgaugeError(f"{subject} has the same value in every row; choose another column")
+    if isinstance(target, Measured):
+        note = f"regression: {subject} has {distinct:,} different numbers"
+        other = None if (target.values % 1).any() else "classification"
+    else:
+        limits.check(subject, distinct, "classes", "merge some, or set task to 'regression'")
+        note = f"classification: {subject} has {distinct:,} classes: {listed(target.labels)}"
+        other = "regression" if distinct > 2 and target.labels[-1].isdigit() else None
+    request.notes.append(note + (f"; set task if it is {other}" if inferred and other else ""))

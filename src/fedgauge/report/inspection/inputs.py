@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from fedgauge import _random
 from fedgauge._words import shortened
 from fedgauge.data.federation import Federation
-from fedgauge.data.heterogeneity.geometry import leading_axes, standardize
+from fedgauge.data.heterogeneity.sample import leading_axes, standardize
 from fedgauge.data.split import Array, Indices, starts_of
 from fedgauge.report.figures import COLOURS, GREY
 

@@ -8,11 +8,10 @@ from fedgauge._words import listed
 from fedgauge.data.federation import Origin
 from fedgauge.data.split import Array, Indices
 from fedgauge.data.tables.encoding.preprocessing import OneHot, Preprocessing, Scaler
-from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.options import Dialect
-from fedgauge.data.tables.reading.header import Expected
 from fedgauge.data.tables.reading.sources import Source, read_sheet, source_name
-from fedgauge.data.tables.reading.text import as_text, label_key, matches, name_key
+from fedgauge.data.tables.reading.text import as_text, label_key, matches
+from fedgauge.data.tables.request import Request
 from fedgauge.data.tables.typing.columns import Column
 from fedgauge.data.tables.typing.numbers import CURRENCIES, MULTIPLES
 from fedgauge.data.tables.typing.parsing import Parser
@@ -34,25 +33,27 @@ class NewRows:
 
 def transform(fitted: Preprocessing, source: Source, dialect: Dialect | None = None) -> NewRows:
     """Read with the stored column types. `dialect` says how this table is written, if needed."""
-    stored, findings = fitted.dialect, Findings()
-    given = dialect or Dialect()
-    dialect = replace(given, missing=given.missing + stored.missing, match_case=stored.match_case)
-    names = [encoder.name for encoder in fitted.encoders]
-    expected = Expected(
-        frozenset(map(name_key, names)), given.names or stored.names, fitted.target_column
+    stored, given = fitted.dialect, dialect or Dialect()
+    dialect = replace(
+        given,
+        names=given.names or stored.names,
+        missing=given.missing + stored.missing,
+        match_case=stored.match_case,
     )
-    sheet = read_sheet(source, expected, dialect, findings)
+    names = [encoder.name for encoder in fitted.encoders]
+    request = Request(names, dialect, optional=fitted.target_column)
+    sheet = read_sheet(source, request)
     if absent := [name for name in names if sheet.lookup(name) is None]:
         raise FedgaugeError(
             f"{source_name(source)} lacks columns that the models need: {listed(absent)}; add "
             "them, with empty cells if their values are not known"
         )
     fitted.check_size(len(sheet))
-    parser = Parser(sheet, dialect, findings, fallback=stored)
+    parser = Parser(sheet, request, fallback=stored)
     features = [_read_feature(parser, encoder) for encoder in fitted.encoders]
     x = fitted.inputs(features, np.arange(len(sheet)))
     clients = _read_known_clients(parser, fitted)
-    return NewRows(x, clients, sheet.lines, findings.origin(source_name(source)))
+    return NewRows(x, clients, sheet.lines, request.origin(source_name(source)))
 
 
 def _read_feature(parser: Parser, encoder: Scaler | OneHot) -> Column:
@@ -86,8 +87,5 @@ def _read_known_clients(parser: Parser, fitted: Preprocessing) -> list[str | Non
     clients, match_case = parser.ids(column), fitted.dialect.match_case
     known = {label_key(name, match_case): name for name in fitted.clients}
     exact = set(fitted.clients)
-    names = [
-        name if name in exact else known.get(label_key(name, match_case), name) or None
-        for name in clients.labels
-    ]
-    return [names[at] if at >= 0 else None for at in clients.values.tolist()]
+    names = [n if n in exact else known.get(label_key(n, match_case), n) for n in clients.labels]
+    return [names[at] or None if at >= 0 else None for at in clients.values.tolist()]

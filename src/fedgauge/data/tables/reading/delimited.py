@@ -15,8 +15,8 @@ from itertools import chain, islice
 from fedgauge._text import find_encoding
 from fedgauge._words import quoted
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings
-from fedgauge.data.tables.reading.header import Expected, RawRows
+from fedgauge.data.tables.reading.header import RawRows
+from fedgauge.data.tables.request import Request
 from fedgauge.errors import FedgaugeError
 
 # In order of preference: commas also occur inside numbers and words.
@@ -28,14 +28,13 @@ _NOT_DELIMITED = re.compile(
 _END = "\ufffeend"
 
 
-def read_delimited(
-    data: bytes, name: str, given: str | None, expected: Expected, findings: Findings
-) -> tuple[RawRows, str]:
-    """The file's cells and its separator. `given` is the encoding, if the user names one."""
+def read_delimited(data: bytes, name: str, request: Request) -> tuple[RawRows, str]:
+    """The file's cells and its separator."""
+    given = request.dialect.encoding
     encoding = given or find_encoding(data, name)
     if not given and not encoding.startswith("utf"):
         word = re.search(r"[A-Za-z]{0,20}[^\0-\x7f][^,;|\t\r\n]*|$", data.decode(encoding))
-        findings.notes.append(
+        request.notes.append(
             f"{name} was read as {encoding}, which is a guess; "
             f"if {quoted(word[0] if word else '')} looks wrong, set encoding"
         )
@@ -47,7 +46,7 @@ def read_delimited(
         if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)):
             separator, sample[0] = declared[1], "\n"
         else:
-            separator = _find_separator(sample, expected)
+            separator = _find_separator(sample, request)
         width = _usual_width(_split(sample, separator))[0]
         limits.check_shape(name, data.count(b"\n"), width)
         return RawRows.of(name, _records(chain(sample, lines), separator, width, name)), separator
@@ -69,12 +68,12 @@ def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
     return (Counter(len(row) for row in rows if len(row) > 1).most_common(1) or [(1, 0)])[0]
 
 
-def _find_separator(sample: list[str], expected: Expected) -> str:
-    """The one that reveals most expected names, and then most rows of one width."""
+def _find_separator(sample: list[str], request: Request) -> str:
+    """The one that reveals most of the names asked for, and then most rows of one width."""
 
     def merit(separator: str) -> tuple[int, float]:
         rows = _split(sample, separator)
-        named = (expected.count_in(row) for row in rows[:30] if len(row) > 1)
+        named = (request.count_asked(row) for row in rows[:30] if len(row) > 1)
         return max(named, default=0), _usual_width(rows)[1] / max(len(rows), 1)
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
@@ -82,7 +81,7 @@ def _find_separator(sample: list[str], expected: Expected) -> str:
     # Any sentence has spaces, so they separate only where nothing else does.
     if merits[best] < (0, 0.5):
         named, regular = merit(" ")
-        if named >= min(2, len(expected.keys)) or regular > 0.5:
+        if named >= min(2, len(request.keys)) or regular > 0.5:
             return " "
     return best if merits[best][1] else ","
 

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from fedgauge._words import counted
 from fedgauge.data.split import Indices, starts_of
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.reading import text
 from fedgauge.data.tables.reading.sheet import File, Sheet
+from fedgauge.data.tables.request import Request
 from fedgauge.errors import FedgaugeError
 
 _TOP_ROWS = 50
@@ -24,21 +24,6 @@ _NUMBER = re.compile(r"[-+$€£]?[.,]?\d[\d.,:/ eE+%-]*")
 _TOTAL = re.compile(r"(grand )?(totals?|totale?|sum|summe|gesamt|average|mean)\b[:.]?", re.I)
 # The lines that database clients and Markdown draw around a header.
 _RULE = re.compile(r"[-+: ]+")
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What is known about a header before it is found."""
-
-    keys: frozenset[str]
-    """`name_key` of each column that the caller will ask for."""
-    names: tuple[str, ...] = ()
-    """The columns of a file without a header."""
-    optional: str | None = None
-    """One of `names` that such a file may lack."""
-
-    def count_in(self, row: list[str]) -> int:
-        return len(self.keys.intersection(map(text.name_key, row)))
 
 
 @dataclass(frozen=True)
@@ -82,25 +67,25 @@ class RawRows:
         return text.cleaned(self.cells.take(pa.array(self.starts[rows] + position, mask=absent)))
 
 
-def find_table(raw: RawRows, file: File, expected: Expected, findings: Findings) -> Sheet:
+def find_table(raw: RawRows, file: File, request: Request) -> Sheet:
     top = [raw.row(index) for index in range(min(len(raw.lines), _TOP_ROWS))]
-    start, has_header = _find_start(top, expected)
+    start, has_header = _find_start(top, request)
     if start:
-        findings.notes.append(f"skipped {counted(start, 'row')} above the table")
+        request.notes.append(f"skipped {counted(start, 'row')} above the table")
     rows = np.arange(start + has_header, len(raw.lines))
     if len(top[start]) > 1:
-        rows = _without_remarks(raw, rows, findings)
+        rows = _without_remarks(raw, rows, request)
     names = header = _header(raw, start, rows, file) if has_header else []
-    if not header or (expected.names and expected.count_in(header) < len(expected.keys)):
-        names = _supplied_names(len(header) or _usual_width(raw, rows, expected), file, expected)
+    if not header or (request.dialect.names and request.count_asked(header) < len(request.keys)):
+        names = _supplied_names(len(header) or _usual_width(raw, rows, request), file, request)
         file = replace(file, headerless=True)
         if header:
-            findings.notes.append("the given names replace the header")
-        elif not expected.names:
-            findings.notes.append(f"no header: the columns are {names[0]!r} to {names[-1]!r}")
+            request.notes.append("the given names replace the header")
+        elif not request.dialect.names:
+            request.notes.append(f"no header: the columns are {names[0]!r} to {names[-1]!r}")
     limits.check_shape(file.name, len(rows), len(names))
     if header and len(rows) and _is_units_row(top[start + 1 :]):
-        findings.drop("units below the header", 1)
+        request.drop("units below the header", 1)
         rows = rows[1:]
     _check_widths(raw, rows, len(names), file)
     columns = [raw.column(position, rows) for position in range(len(names))]
@@ -109,9 +94,9 @@ def find_table(raw: RawRows, file: File, expected: Expected, findings: Findings)
     for name, cells in zip(header, columns, strict=False):
         if name and repeated.any():
             repeated &= text.flags(pc.equal(cells, name))
-    findings.drop("repeated header", int(repeated.sum()))
+    request.drop("repeated header", int(repeated.sum()))
     sheet = Sheet.of(file, names, columns, raw.lines[rows])
-    return _without_totals(sheet.take(~repeated), findings)
+    return _without_totals(sheet.take(~repeated), request)
 
 
 def _is_number(cell: str) -> bool:
@@ -122,10 +107,10 @@ def _is_word(cell: str) -> bool:
     return bool(cell) and not _is_number(cell) and cell.lower() not in text.MISSING_AMONG_NUMBERS
 
 
-def _find_start(top: list[list[str]], expected: Expected) -> tuple[int, bool]:
+def _find_start(top: list[list[str]], request: Request) -> tuple[int, bool]:
     """The table's first row, and whether that is a header."""
     filled = [sum(map(bool, row)) for row in top]
-    merits = [(_count_names(row, top, expected), len(row)) for row in top]
+    merits = [(_count_names(row, top, request), len(row)) for row in top]
     best = merits.index(max(merits))
     if merits[best][0] and filled[best] * 2 >= max(filled):
         return best, True
@@ -136,16 +121,17 @@ def _find_start(top: list[list[str]], expected: Expected) -> tuple[int, bool]:
     first = top[start]
     if heads := _cells_above_numbers(first, top[start + 1 :]):
         return start, any(map(_is_word, first)) and all(map(_is_word, filter(None, heads)))
-    numbered = any(re.fullmatch(r"column_\d+", key) for key in expected.keys)
-    return start, not (expected.names or numbered or any(map(_is_number, first)))
+    numbered = any(re.fullmatch(r"column_\d+", key) for key in request.keys)
+    return start, not (request.dialect.names or numbered or any(map(_is_number, first)))
 
 
-def _count_names(row: list[str], top: list[list[str]], expected: Expected) -> int:
+def _count_names(row: list[str], top: list[list[str]], request: Request) -> int:
     """A name that recurs in its column is a value, as "spam" is in a column called spam."""
-    if not (count := expected.count_in(row)) or not any(map(_is_number, row)):
+    if not (count := request.count_asked(row)) or not any(map(_is_number, row)):
         return count
     others = [other for other in top if other != row]
-    return expected.count_in([cell for at, cell in enumerate(row) if not _recurs(cell, at, others)])
+    once = [cell for at, cell in enumerate(row) if not _recurs(cell, at, others)]
+    return request.count_asked(once)
 
 
 def _recurs(cell: str, position: int, rows: list[list[str]]) -> bool:
@@ -169,13 +155,13 @@ def _is_units_row(rows: list[list[str]]) -> bool:
     return not recurs and any(map(_is_word, _cells_above_numbers(first, below)))
 
 
-def _without_remarks(raw: RawRows, rows: Indices, findings: Findings) -> Indices:
+def _without_remarks(raw: RawRows, rows: Indices, request: Request) -> Indices:
     end = len(rows)
     while end and raw.lengths[last := rows[end - 1]] == 1:
         if raw.written_lengths[last] > 1 and " " not in raw.row(last)[0]:
             break  # A row of data whose other cells are missing.
         end -= 1
-    findings.drop("remark below the table", len(rows) - end)
+    request.drop("remark below the table", len(rows) - end)
     return rows[:end]
 
 
@@ -189,18 +175,17 @@ def _header(raw: RawRows, start: int, rows: Indices, file: File) -> list[str]:
     return names + [""] * (min(usual, room) - len(names))
 
 
-def _usual_width(raw: RawRows, rows: Indices, expected: Expected) -> int:
+def _usual_width(raw: RawRows, rows: Indices, request: Request) -> int:
     usual = int(np.bincount(raw.written_lengths[rows], minlength=1).argmax())
     longest = int(raw.lengths[rows].max(initial=0))
-    return usual if usual == len(expected.names) else min(usual, longest)
+    return usual if usual == len(request.dialect.names) else min(usual, longest)
 
 
-def _supplied_names(width: int, file: File, expected: Expected) -> list[str]:
-    names = [*map(text.clean, expected.names)] or [
-        f"column_{position + 1}" for position in range(width)
-    ]
-    if width == len(names) - 1 and expected.optional in names:
-        names.remove(expected.optional)
+def _supplied_names(width: int, file: File, request: Request) -> list[str]:
+    numbered = [f"column_{position + 1}" for position in range(width)]
+    names = [*map(text.clean, request.dialect.names)] or numbered
+    if width == len(names) - 1 and request.optional in names:
+        names.remove(request.optional)
     if len(names) != width or not width:
         raise FedgaugeError(
             f"{file.name} has {counted(width, 'column')}, but names has {len(names)}; "
@@ -225,7 +210,7 @@ def _check_widths(raw: RawRows, rows: Indices, width: int, file: File) -> None:
         )
 
 
-def _without_totals(sheet: Sheet, findings: Findings) -> Sheet:
+def _without_totals(sheet: Sheet, request: Request) -> Sheet:
     """Drop closing rows that begin with a word such as "Total" found in no row above them."""
     end = len(sheet)
     while end > 1:
@@ -235,5 +220,5 @@ def _without_totals(sheet: Sheet, findings: Findings) -> Sheet:
         if text.flags(pc.equal(cells[: end - 1], label)).any():
             break
         end -= 1
-    findings.drop("totals below the table", len(sheet) - end)
+    request.drop("totals below the table", len(sheet) - end)
     return sheet.take(np.arange(len(sheet)) < end)

@@ -10,8 +10,8 @@ import pyarrow as pa
 from fedgauge._words import listed, quoted
 from fedgauge.data.split import Array, Indices
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.reading.text import TEXT, Cells, as_text, name_key
+from fedgauge.data.tables.request import Request
 from fedgauge.errors import FedgaugeError, unknown
 
 
@@ -98,7 +98,7 @@ class Sheet:
         return f"{value} in {self.place(row)}, column {name!r},"
 
 
-def stack(sheets: Sequence[Sheet], name: str, findings: Findings) -> Sheet:
+def stack(sheets: Sequence[Sheet], name: str, request: Request) -> Sheet:
     """The files of a folder as one sheet, their columns matched by name."""
     names: dict[str, str] = {}
     for sheet in sheets:
@@ -113,7 +113,7 @@ def stack(sheets: Sequence[Sheet], name: str, findings: Findings) -> Sheet:
             message = f"column {column!r} is absent from {listed([file.name for file in lacking])}"
             if any(file.headerless for file in lacking):
                 raise FedgaugeError(f"{message}; files without a header need the same columns")
-            findings.warnings.append(f"{message}, and counts as missing there")
+            request.warnings.append(f"{message}, and counts as missing there")
         if len({cells.type for cells in found if cells is not None}) > 1:
             found = [None if cells is None else as_text(cells) for cells in found]
         shared = next((cells.type for cells in found if cells is not None), TEXT)

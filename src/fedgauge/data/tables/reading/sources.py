@@ -5,7 +5,6 @@ import hashlib
 import io
 import os
 import re
-import zlib
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -17,14 +16,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fedgauge._words import listed
+from fedgauge.data.sources.files import reading
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings
-from fedgauge.data.tables.options import Dialect
 from fedgauge.data.tables.reading.delimited import read_delimited
-from fedgauge.data.tables.reading.header import Expected, find_table
+from fedgauge.data.tables.reading.header import find_table
 from fedgauge.data.tables.reading.sheet import File, Sheet, stack
 from fedgauge.data.tables.reading.text import TEXT, Cells, clean, cleaned, natural_order
 from fedgauge.data.tables.reading.workbook import read_workbook
+from fedgauge.data.tables.request import Request
 from fedgauge.errors import FedgaugeError
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
@@ -52,18 +51,13 @@ def source_name(source: Source) -> str:
     return "DataFrame" if isinstance(source, pd.DataFrame) else Path(source).absolute().name
 
 
-def read_sheet(source: Source, expected: Expected, dialect: Dialect, findings: Findings) -> Sheet:
+def read_sheet(source: Source, request: Request) -> Sheet:
     if isinstance(source, pd.DataFrame):
         sheet = _read_frame(source, File("the DataFrame"))
     elif isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
-        try:
-            read = _read_folder if path.is_dir() else _read_file
-            sheet = read(path, expected, dialect, findings)
-        except OSError as error:
-            raise FedgaugeError(
-                f"cannot read {error.filename or path}: {error.strerror or error}; check the path"
-            ) from error
+        with reading(path):
+            sheet = (_read_folder if path.is_dir() else _read_file)(path, request)
     else:
         given = f"{type(source).__module__.partition('.')[0]}.{type(source).__name__}"
         raise FedgaugeError(f"a table is a path or a pandas DataFrame, not {given}; convert it")
@@ -72,36 +66,36 @@ def read_sheet(source: Source, expected: Expected, dialect: Dialect, findings: F
     return sheet
 
 
-def _read_folder(folder: Path, expected: Expected, dialect: Dialect, findings: Findings) -> Sheet:
+def _read_folder(folder: Path, request: Request) -> Sheet:
     visible = [path for path in folder.iterdir() if not path.name.startswith((".", "~$"))]
     visible.sort(key=lambda path: natural_order(path.name))
     paths = [path for path in visible if _TABLE_NAME.fullmatch(path.name) and path.is_file()]
     if not paths:
         raise FedgaugeError(f"{folder} holds no table, such as a .csv, .parquet or .xlsx file")
     if skipped := sorted(path.name for path in {*visible} - {*paths}):
-        findings.notes.append(f"not read as tables: {listed(skipped)}")
+        request.notes.append(f"not read as tables: {listed(skipped)}")
     stems = Counter(map(_stem, paths))
     if twins := [path.name for path in paths if stems[_stem(path)] > 1]:
         raise FedgaugeError(f"{listed(twins)} in {folder} share a name; keep one file per client")
     limits.check(folder.name, sum(path.stat().st_size for path in paths), "bytes")
-    sheets = [_read_file(path, expected, dialect, findings) for path in paths]
+    sheets = [_read_file(path, request) for path in paths]
     if empty := [sheet.files[0].name for sheet in sheets if not len(sheet)]:
-        findings.warnings.append(f"no rows of data in {listed(empty)}")
-    return stack([sheet for sheet in sheets if len(sheet)] or sheets, folder.name, findings)
+        request.warnings.append(f"no rows of data in {listed(empty)}")
+    return stack([sheet for sheet in sheets if len(sheet)] or sheets, folder.name, request)
 
 
 def _stem(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem
 
 
-def _read_file(path: Path, expected: Expected, dialect: Dialect, findings: Findings) -> Sheet:
+def _read_file(path: Path, request: Request) -> Sheet:
     file = File(path.name, client=clean(_stem(path)))
     limits.check(file.name, path.stat().st_size, "bytes")
     data = path.read_bytes()
-    findings.checksums[file.name] = hashlib.sha256(data).hexdigest()
+    request.checksums[file.name] = hashlib.sha256(data).hexdigest()
     # Contents decide the format, since exports are often named wrongly.
     if data.startswith(b"\x1f\x8b"):
-        data = _decompress(data, file.name)
+        data = _decompress(data, path)
     for start, what in _OTHER_FORMATS.items():
         if re.match(start, data, re.DOTALL):
             raise FedgaugeError(
@@ -111,23 +105,20 @@ def _read_file(path: Path, expected: Expected, dialect: Dialect, findings: Findi
     if data.startswith(b"PAR1\x15"):
         return _read_parquet(data, file)
     if data.startswith(b"PK\x03\x04"):
-        raw = read_workbook(data, file.name, dialect.sheet, expected, findings)
+        raw = read_workbook(data, file.name, request)
     else:
-        raw, separator = read_delimited(data, file.name, dialect.encoding, expected, findings)
+        raw, separator = read_delimited(data, file.name, request)
         file = replace(file, separator=separator)
     del data
-    return find_table(raw, file, expected, findings)
+    return find_table(raw, file, request)
 
 
-def _decompress(data: bytes, name: str) -> bytes:
+def _decompress(data: bytes, path: Path) -> bytes:
     plain = io.BytesIO()
-    try:
-        with gzip.open(io.BytesIO(data)) as stream:
-            while block := stream.read(1 << 24):
-                plain.write(block)
-                limits.check(name, plain.tell(), "bytes")
-    except (OSError, EOFError, zlib.error) as error:
-        raise FedgaugeError(f"{name} is damaged or cut off ({error}); copy it again") from error
+    with reading(path), gzip.open(io.BytesIO(data)) as stream:
+        while block := stream.read(1 << 24):
+            plain.write(block)
+            limits.check(path.name, plain.tell(), "bytes")
     return plain.getvalue()
 
 
@@ -149,11 +140,9 @@ def _read_frame(frame: Any, file: File) -> Sheet:
     """Rows are numbered from 1. Named levels of the index count as columns."""
     limits.check_shape(file.name, *frame.shape)
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    indexed = [(level, frame.index.get_level_values(level)) for level in levels]
     names, columns, categorical = [], [], set()
-    for label, values in [
-        *((at, frame.index.get_level_values(at)) for at in levels),
-        *frame.items(),
-    ]:
+    for label, values in [*indexed, *frame.items()]:
         names.append(clean(" ".join(map(str, label)) if isinstance(label, tuple) else str(label)))
         columns.append(_cells(values))
         if isinstance(values.dtype, pd.CategoricalDtype):

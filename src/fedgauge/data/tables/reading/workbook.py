@@ -13,9 +13,9 @@ from typing import Any
 
 from fedgauge._words import listed
 from fedgauge.data.tables import limits
-from fedgauge.data.tables.findings import Findings
-from fedgauge.data.tables.reading.header import Expected, RawRows
+from fedgauge.data.tables.reading.header import RawRows
 from fedgauge.data.tables.reading.text import name_key, number_text
+from fedgauge.data.tables.request import Request
 from fedgauge.errors import FedgaugeError, unknown
 
 # openpyxl shows these only when it holds every cell as an object, so they come from the XML.
@@ -23,9 +23,7 @@ _MERGED = re.compile(r'<mergeCell ref="(\w+:\w+)"')
 _FORMULA = re.compile(r'<c r="([A-Z]+(\d+))"([^>]*)><f\b[^>]*?(?:/>|>[^<]*</f>)(?:<v>([^<]*))?')
 
 
-def read_workbook(
-    data: bytes, name: str, title: str | None, expected: Expected, findings: Findings
-) -> RawRows:
+def read_workbook(data: bytes, name: str, request: Request) -> RawRows:
     try:
         from openpyxl import load_workbook
     except ImportError:
@@ -35,11 +33,11 @@ def read_workbook(
             warnings.filterwarnings("ignore", module="openpyxl")  # About styles, not values.
             limits.check(name, sum(member.file_size for member in archive.infolist()), "bytes")
             with closing(load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book:
-                sheet = _choose(book.worksheets, name, title, expected)
+                sheet = _choose(book.worksheets, name, request)
                 if len(book.worksheets) > 1:
-                    findings.notes.append(f"read sheet {sheet.title!r}")
+                    request.notes.append(f"read sheet {sheet.title!r}")
                 xml = archive.read(sheet._worksheet_path).decode(errors="replace")
-                _check_formulas(xml, name, findings)
+                _check_formulas(xml, name, request)
                 return RawRows.of(name, _unmerged(_rows(sheet), _MERGED.findall(xml)))
     except FedgaugeError:
         raise
@@ -50,15 +48,15 @@ def read_workbook(
         ) from error
 
 
-def _choose(sheets: list[Any], name: str, title: str | None, expected: Expected) -> Any:
-    if title is not None:
+def _choose(sheets: list[Any], name: str, request: Request) -> Any:
+    if (title := request.dialect.sheet) is not None:
         for sheet in sheets:
             if name_key(sheet.title) == name_key(str(title)):
                 return sheet
         raise unknown("sheet", title, (sheet.title for sheet in sheets))
 
     def merit(sheet: Any) -> tuple[bool, int]:
-        named = [expected.count_in(row) for row in islice(_rows(sheet), 50) if any(row)]
+        named = [request.count_asked(row) for row in islice(_rows(sheet), 50) if any(row)]
         return bool(named) and sheet.sheet_state == "visible", max(named, default=0)
 
     merits = [merit(sheet) for sheet in sheets]
@@ -71,7 +69,7 @@ def _choose(sheets: list[Any], name: str, title: str | None, expected: Expected)
     return best[0]
 
 
-def _check_formulas(xml: str, name: str, findings: Findings) -> None:
+def _check_formulas(xml: str, name: str, request: Request) -> None:
     """Libraries that write workbooks cannot calculate, and store no value or 0 for a formula."""
     formulas = _FORMULA.findall(xml)
     empty = {row: cell for cell, row, kind, value in formulas if not value and '"str"' not in kind}
@@ -82,7 +80,7 @@ def _check_formulas(xml: str, name: str, findings: Findings) -> None:
         )
         if len(empty) > 1:  # In one row they are likely totals.
             raise FedgaugeError(message)
-        findings.warnings.append(message)
+        request.warnings.append(message)
 
 
 def _unmerged(rows: Iterator[list[str]], merged: list[str]) -> Iterator[tuple[int, list[str]]]:

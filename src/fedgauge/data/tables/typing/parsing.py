@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from fedgauge._words import counted, listed
 from fedgauge.data.split import Array
-from fedgauge.data.tables.findings import Findings
 from fedgauge.data.tables.options import Dialect
 from fedgauge.data.tables.reading import text
 from fedgauge.data.tables.reading.sheet import Sheet
-from fedgauge.data.tables.typing.columns import Column, Kind, Labelled, Measured
+from fedgauge.data.tables.request import Request
+from fedgauge.data.tables.typing.columns import Kind, Labelled, Measured
 from fedgauge.data.tables.typing.dates import read_dates
 from fedgauge.data.tables.typing.numbers import BOUND, read_numbers
 from fedgauge.errors import FedgaugeError
@@ -43,12 +43,15 @@ _NOTES = {
 @dataclass
 class Parser:
     sheet: Sheet
-    dialect: Dialect
-    findings: Findings
+    request: Request
     fallback: Dialect = field(default_factory=Dialect)
     """The conventions of an earlier table, for cells that this one leaves ambiguous."""
     _seen: dict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))
     _evidence: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.request.dialect
 
     def of_rows(self, rows: Array) -> "Parser":
         return replace(self, sheet=self.sheet.take(rows), _evidence={})
@@ -79,10 +82,7 @@ class Parser:
                 return kind
         return "category"
 
-    def column(self, name: str, kind: Kind) -> Column:
-        return self.labelled(name) if kind == "category" else self.measured(name, kind)
-
-    def measured(self, name: str, kind: Kind) -> Measured:
+    def measured(self, name: str, kind: Literal["number", "date"]) -> Measured:
         cells, unit = self.sheet.columns[name], ""
         if kind == "number" and not text.is_text(cells):
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -106,7 +106,7 @@ class Parser:
         coded = [_READERS[kind](pa.array([code], text.TEXT))[0] for code in self.dialect.missing]
         markers = [second if np.isnan(first) else first for (first,), (second,) in coded]
         values = np.where(endless | np.isin(values, markers), np.nan, values)
-        return Measured(name, "date" if kind == "date" else "number", values, unit)
+        return Measured(name, kind, values, unit)
 
     def labelled(self, name: str, *, na_is_name: bool = False) -> Labelled:
         """Labels in natural order, each in its commonest spelling."""
@@ -123,7 +123,7 @@ class Parser:
             if commonest.setdefault(keys[at], spellings[at]) != spellings[at]:
                 merged.append((spellings[at], commonest[keys[at]]))
         if merged:
-            self.findings.warnings.append(
+            self.request.warnings.append(
                 f"column {name!r} spells a value in several ways, read as one, such as "
                 f"{listed(merged[0])}; set match_case if letter case tells them apart"
             )
@@ -141,7 +141,7 @@ class Parser:
             return ids
         ids = self.labelled(name, na_is_name=True)  # Namibia, or North America.
         if "NA" in ids.labels:
-            self.findings.warnings.append(
+            self.request.warnings.append(
                 f"'NA' in column {name!r} was read as a name; if wrong, add it to missing"
             )
         return ids
@@ -150,7 +150,7 @@ class Parser:
         """One warning about these cells of a column, if there are any."""
         if where.any():
             count = counted(int(where.sum()), "such cell")
-            self.findings.warnings.append(f"{self.sheet.describe(name, where)} {remark} ({count})")
+            self.request.warnings.append(f"{self.sheet.describe(name, where)} {remark} ({count})")
 
     def learnt_dialect(self) -> Dialect:
         """The dialect with the conventions on which all cells read so far agree."""
@@ -180,7 +180,7 @@ class Parser:
         for setting, in_files in zip(settings, shown, strict=True):
             if in_files.any() or (side == _SIDES[setting]).any():
                 self._seen[_OPTIONS[kind]].add(setting)
-                self.findings.notes += [_NOTES[setting]] if setting in _NOTES else []
+                self.request.notes += [_NOTES[setting]] if setting in _NOTES else []
         values: Array = np.where(np.isnan(first) | (side < 0), second, first)
         return values
 

@@ -1,4 +1,4 @@
-"""Looks for columns and rows that would make a comparison misleading."""
+"""Reads the features, and looks for columns and rows that would make a comparison misleading."""
 
 import re
 from collections.abc import Sequence
@@ -7,8 +7,15 @@ import numpy as np
 import pandas as pd
 
 from fedgauge import _random
+from fedgauge._words import counted, listed
 from fedgauge.data.split import Array
+from fedgauge.data.tables import limits
+from fedgauge.data.tables.options import Roles
+from fedgauge.data.tables.reading.text import natural_order
 from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
+from fedgauge.data.tables.typing.parsing import Parser
+from fedgauge.data.tables.typing.wild_values import screened
+from fedgauge.errors import FedgaugeError
 
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|idx|index|key|no\.?|nr\.?|#|unnamed(: 0|_1)"
@@ -19,23 +26,78 @@ _LEAK_SAMPLE_ROWS = 20_000
 _LEAK_THRESHOLD = {"category": 0.95, "number": 0.85}
 
 
-def is_named_like_id(name: str) -> bool:
-    return _ID_NAME.fullmatch(name) is not None
+def read_features(
+    parser: Parser, roles: Roles, clients: Labelled, rows_read: int
+) -> tuple[Column, ...]:
+    """In order of name, so that the order of a file's columns changes no result."""
+    request = parser.request
+    taken = {*roles.drop, *(name for name in roles.single.values() if name != roles.time)}
+    features, constant = [], []
+    for name in sorted(parser.sheet.columns.keys() - taken, key=natural_order):
+        column = _read_feature(parser, name)
+        present = column.present
+        if not present.any() or (present.all() and not np.ptp(column.values)):
+            constant.append(name)
+        elif name not in roles.keep and (flaw := _flaw(column, clients, rows_read)):
+            request.warnings.append(f"left out column {name!r}, which {flaw}; to use it, set keep")
+        else:
+            features.append(_checked(parser, column, roles))
+    if constant:
+        request.notes.append(f"left out as empty or constant: {listed(constant)}")
+    if not features:
+        raise FedgaugeError(
+            "no column is left to predict from: each has another role, is dropped or constant, "
+            "or looks like an id; add a feature, or name one in keep"
+        )
+    for kind, plural in (("number", "numbers"), ("date", "dates"), ("category", "categories")):
+        if names := [column.name for column in features if column.kind == kind]:
+            request.notes.append(f"{plural}: {listed(names, most=30)}")
+    if gaps := [column.name for column in features if not column.present.all()]:
+        request.notes.append(f"missing values in: {listed(gaps, most=30)}")
+    return tuple(features)
 
 
-def is_constant(column: Column) -> bool:
-    present = column.present
-    return not present.any() or (bool(present.all()) and not np.ptp(column.values))
+def _read_feature(parser: Parser, name: str) -> Column:
+    try:
+        kind = parser.kind(name)
+        return parser.labelled(name) if kind == "category" else parser.measured(name, kind)
+    except FedgaugeError:
+        if not _ID_NAME.fullmatch(name):
+            raise
+        return parser.labelled(name)  # Ids such as 1041, 1042 and 1042b.
 
 
-def is_row_id(column: Column, clients: Labelled, rows_read: int) -> bool:
-    values = column.values[column.present]
+def _flaw(column: Column, clients: Labelled, rows_read: int) -> str | None:
+    if _is_client_copy(column, clients):
+        return "copies the client column"
+    if _is_row_id(column, clients, rows_read):
+        return "looks like a row id" + (" or free text" if isinstance(column, Labelled) else "")
+    return None
+
+
+def _checked(parser: Parser, column: Column, roles: Roles) -> Column:
+    name, request = column.name, parser.request
+    if _ID_NAME.fullmatch(name) and name not in roles.keep + roles.categorical:
+        request.warnings.append(
+            f"column {name!r} is named like an id, but repeats and was kept as a feature; "
+            "if it names a person or thing with several rows, set group to it"
+        )
+    if isinstance(column, Labelled):
+        limits.check(f"column {name!r}", len(column.labels), "categories", "merge or drop them")
+        return column
+    if column.unit:
+        request.notes.append(f"column {name!r} is in {column.unit}")
+    return screened(parser, column, keep=name in roles.keep)
+
+
+def _is_row_id(column: Column, clients: Labelled, rows_read: int) -> bool:
+    values, is_named = column.values[column.present], bool(_ID_NAME.fullmatch(column.name))
     if isinstance(column, Labelled):
         nearly_unique = len(column.labels) > 0.9 * len(values)
-        return nearly_unique and (len(values) >= _FEWEST_ROWS or is_named_like_id(column.name))
+        return nearly_unique and (len(values) >= _FEWEST_ROWS or is_named)
     if column.kind == "date" or (values % 1).any():
         return False
-    if is_named_like_id(column.name):
+    if is_named:
         # Each client may number its own rows, and a few rows may be in the table twice.
         pairs = pd.DataFrame({"client": clients.values[column.present], "id": values})
         return bool(pairs.duplicated().mean() < 0.1)
@@ -45,7 +107,7 @@ def is_row_id(column: Column, clients: Labelled, rows_read: int) -> bool:
     return len(np.unique(values)) == len(values)
 
 
-def is_client_copy(column: Column, clients: Labelled) -> bool:
+def _is_client_copy(column: Column, clients: Labelled) -> bool:
     """One value per client and one client per value, as a name or code, not a measurement."""
     owners, values = clients.values[column.present], column.values[column.present]
     of_client = np.full(len(clients.labels), np.nan)
@@ -54,13 +116,27 @@ def is_client_copy(column: Column, clients: Labelled) -> bool:
         return False
     if np.isnan(of_client).any() or column.kind == "date":
         return False
-    if isinstance(column, Labelled) or is_named_like_id(column.name):
+    if isinstance(column, Labelled) or _ID_NAME.fullmatch(column.name):
         return True
     is_counter = not (of_client % 1).any() and np.ptp(of_client) == len(of_client) - 1
     return bool(is_counter or (pd.to_numeric(clients.labels, errors="coerce") == of_client).all())
 
 
-def repeated_rows(columns: Sequence[Array]) -> Array:
+def screen_rows(
+    parser: Parser, clients: Labelled, target: Column, features: Sequence[Column]
+) -> None:
+    columns = [column.values for column in (target, *features)]
+    repeated = _repeated_rows([clients.values, *columns])
+    if repeated.any() and _are_copies(repeated, clients.values, columns):
+        parser.request.warnings.append(
+            f"duplicates of an earlier row: {counted(int(repeated.sum()), 'row')}, first "
+            f"{parser.sheet.place(int(repeated.argmax()))}; copies on both sides of a split "
+            "flatter the scores, so unless they are separate cases remove them, or set group"
+        )
+    parser.request.warnings += _leak_warnings(features, target, repeated)
+
+
+def _repeated_rows(columns: Sequence[Array]) -> Array:
     """Which rows equal an earlier one, judged by a 64-bit hash."""
     hashes = np.zeros(len(columns[0]), dtype=np.uint64)
     for values in columns:
@@ -69,22 +145,20 @@ def repeated_rows(columns: Sequence[Array]) -> Array:
     return repeated
 
 
-def are_copies(repeated: Array, clients: Array, columns: Sequence[Array]) -> bool:
+def _are_copies(repeated: Array, clients: Array, columns: Sequence[Array]) -> bool:
     """Whether rows repeat far more often than columns with few values make them by chance.
 
     Shuffling each column among a client's distinct rows shows what chance does.
     """
-    if not repeated.any():
-        return False
     rows = np.flatnonzero(~repeated)
     rows = rows[np.argsort(clients[rows], kind="stable")]
     random, owners = _random.generator(0, "duplicates"), clients[rows]
     shuffled = [values[rows[np.argsort(owners + random.random(len(rows)))]] for values in columns]
-    by_chance = repeated_rows([owners, *shuffled]).mean()
+    by_chance = _repeated_rows([owners, *shuffled]).mean()
     return bool(by_chance < 0.1 and repeated.sum() > 20 * by_chance * len(rows))
 
 
-def leak_warnings(features: Sequence[Column], target: Column, repeated: Array) -> list[str]:
+def _leak_warnings(features: Sequence[Column], target: Column, repeated: Array) -> list[str]:
     """Flag features by which neighbouring rows nearly always have the same target.
 
     Comparing neighbours finds any shape of dependence without fitting a model.
