@@ -240,3 +240,11 @@ def test_only_features_that_give_away_the_target_are_flagged(task, load):
     )
     flagged = [w.split("'")[1] for w in load(frame).origin.warnings if "give away" in w]
     assert flagged == ["band", "cubed"]
+
+
+def test_month_names_are_english_whatever_the_machines_language(column_of, monkeypatch):
+    german = ["", *re.findall("...", "JanFebMärAprMaiJunJulAugSepOktNovDez")]
+    monkeypatch.setattr("calendar.month_abbr", german)
+    monkeypatch.setattr("_strptime._getlang", lambda: ("de_DE", "UTF-8"))
+    column = column_of(["1 Mar 1970", "2 May 70", "Dec 31, 1969"] * 2)
+    assert column.values[:3].tolist() == [59, 121, -1]

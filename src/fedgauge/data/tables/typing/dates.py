@@ -1,11 +1,11 @@
 """Dates and times as people write them, read as days since 1970.
 
 pandas would swap day and month from row to row to make a date fit, and take "1st" or "May" for
-dates. Here a pattern finds each cell's form, and `strptime` reads it.
+dates. `strptime` would follow the machine's language. Here a pattern finds each cell's form.
 """
 
 import re
-from datetime import datetime
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -25,17 +25,18 @@ _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?)"
 )
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 # The order of the parts in each form, with the day first and with the month first.
 _FORMS = {
     r"\d{4}([-/.])\d\d?\1\d\d?": ("Ymd", "Ymd"),
     r"(19|20)\d\d([-/]\d\d|m\d\d?)": ("Ym", "Ym"),
     r"\d\d?([-/.])\d\d?\1\d{4}": ("dmY", "mdY"),
     r"\d\d?([-/])\d\d?\1\d\d|\d\d\.\d\d\.\d\d": ("dmy", "mdy"),  # 1.2.10 is a version number.
-    rf"\d\d?\W*{_MONTH}\W*\d{{4}}": ("dbY", "dbY"),
-    rf"\d\d?\W*{_MONTH}\W*\d\d": ("dby", "dby"),
-    rf"{_MONTH}\W*\d\d?\W+\d{{4}}": ("bdY", "bdY"),
-    rf"{_MONTH}\W*\d\d?\W+\d\d": ("bdy", "bdy"),
-    rf"{_MONTH}\W*\d{{4}}": ("bY", "bY"),
+    rf"\d\d?\W*{_MONTH}\W*\d{{4}}": ("dmY", "dmY"),
+    rf"\d\d?\W*{_MONTH}\W*\d\d": ("dmy", "dmy"),
+    rf"{_MONTH}\W*\d\d?\W+\d{{4}}": ("mdY", "mdY"),
+    rf"{_MONTH}\W*\d\d?\W+\d\d": ("mdy", "mdy"),
+    rf"{_MONTH}\W*\d{{4}}": ("mY", "mY"),
 }
 
 
@@ -51,14 +52,16 @@ def read_dates(cells: Cells) -> tuple[Array, str]:
 def _both_ways(day: str) -> list[float]:
     for form, orders in _FORMS.items():
         if re.fullmatch(form, day):
-            parts = " ".join(re.findall(r"\d+|(?<![a-z])[a-z]{3}", day))
-            return [_days(parts, " ".join(f"%{part}" for part in order)) for order in orders]
+            parts = re.findall(r"\d+|(?<![a-z])[a-z]{3}", day)
+            numbers = [int(part) if part.isdigit() else _MONTHS.index(part) + 1 for part in parts]
+            return [_days(dict(zip(order, numbers, strict=True))) for order in orders]
     return [np.nan, np.nan]
 
 
-def _days(parts: str, pattern: str) -> float:
+def _days(parts: dict[str, int]) -> float:
+    year = parts["Y"] if "Y" in parts else 1969 + (parts["y"] - 69) % 100
     try:
-        return (datetime.strptime(parts, pattern) - datetime(1970, 1, 1)).days
+        return (date(year, parts["m"], parts.get("d", 1)) - date(1970, 1, 1)).days
     except ValueError:
         return np.nan
 
