@@ -1,5 +1,6 @@
 """Cells become the right values, and suspect columns and rows are reported."""
 
+import re
 from datetime import datetime
 
 import numpy as np

@@ -271,3 +271,8 @@ def test_a_study_file_has_every_option_with_the_same_default(frame, save, load):
 def test_utf8_with_many_accents_is_not_taken_for_a_code_page(frame, save, load):
     frame.loc[::8, "colour"] = "déjà réglé"
     assert "Zürich" in load(save(csv(frame))).clients
+
+
+def test_text_is_not_taken_for_a_database_by_one_word(frame, save, load):
+    text = frame.rename(columns={"visit": "no_DUCKS"}).to_csv(index=False)
+    assert load(save(text)).rows == len(frame)
