@@ -18,7 +18,7 @@ class FedgaugeWarning(UserWarning):
 
 def warn(message: str) -> None:
     """A `FedgaugeWarning` that points at the user's own line, however deep the call."""
-    level, frame, inside = 2, sys._getframe(1), ("fedgauge.", "torch.")
+    level, frame, inside = 2, sys._getframe(1), ("fedgauge.", "torch.", "contextlib")
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(inside):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, FedgaugeWarning, stacklevel=level)

@@ -3,6 +3,7 @@
 import random
 import warnings
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,6 +52,15 @@ class WithTemperature(nn.Linear):
 
     def forward(self, x):
         return self.scale * super().forward(x)
+
+
+class WithTable(nn.Linear):
+    def __init__(self):
+        super().__init__(48, 2)
+        self.table = nn.Parameter(torch.tensor(np.ones((1, 1, 48))))
+
+    def forward(self, x):
+        return super().forward((x * self.table[0]).float())
 
 
 class Constrained(nn.Linear):
@@ -138,6 +148,7 @@ TRAINED = {
     "scripted activation": lambda: around(torch.jit.trace(nn.Tanh(), X)),
     "unused parameters": WithSpare,
     "a float64 scale": WithTemperature,
+    "a float64 table": WithTable,
 }
 
 
@@ -169,6 +180,7 @@ REFUSED = {
     "float32 and torch.float64": lambda: around(nn.Linear(48, 48).double()),
     "TorchScript": lambda: torch.jit.trace(around(), X),
     "gradient hook": lambda: after(lambda layer: layer.weight.register_hook(torch.zeros_like)),
+    "hook, which": lambda: after(lambda m: m.bias.register_hook(lambda g: [g.mul_(2), None][1])),
     "use_reentrant": lambda: around(Reentrant(nn.Linear(48, 48))),
     r"\.data": lambda: Rebinding(48, 2),
     "list": Listing,
@@ -194,7 +206,10 @@ def float64_by_default():
 
 
 @pytest.mark.parametrize("engine", ["fused", "batched", "reference"])
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, float64_by_default])
+@pytest.mark.parametrize(
+    "mode",
+    [torch.no_grad, torch.inference_mode, float64_by_default, partial(torch.autocast, "cpu")],
+)
 def test_the_callers_mode_changes_nothing(mode, engine):
     with seeded(0):
         model = after(lambda layer: layer.requires_grad_(False))
@@ -204,9 +219,23 @@ def test_the_callers_mode_changes_nothing(mode, engine):
     assert_same_weights(trained, descend_(model, X, Y))
 
 
-def test_autocast_around_the_call_is_refused():
-    with torch.autocast("cpu"), pytest.raises(fg.FedgaugeError, match="autocast"):
-        federated(around(), X, Y)
+def test_a_gradient_hook_may_watch_or_sit_on_a_frozen_weight():
+    with seeded(0):
+        model = after(lambda layer: layer.weight.register_hook(lambda gradient: None))
+    model[0].bias.register_hook(torch.zeros_like)
+    model[0].bias.requires_grad_(False)
+    assert_same_weights(federated(model, X, Y).global_model(), descend_(model, X, Y))
+
+
+def test_a_loss_may_have_parameters_of_its_own():
+    with seeded(0):
+        model, scale = around(), nn.Parameter(torch.tensor(2.0))
+
+    def loss(outputs, targets):
+        return nn.functional.cross_entropy(outputs / scale, targets)
+
+    trained = federated(model, X, Y, loss=loss).global_model()
+    assert_same_weights(trained, descend_(model, X, Y, loss))
 
 
 def test_hooks_on_all_modules_run():

@@ -96,6 +96,18 @@ def test_one_hot_labels_reach_a_binary_loss_as_given():
     assert_same_weights(run.global_model(), descend_(linear(3, nn.Sigmoid()), X, one_hot, loss))
 
 
+def test_a_loss_and_a_metric_written_for_one_hot_labels_get_them():
+    def loss(outputs, marks):
+        return -(outputs.log_softmax(1) * marks).sum(1).mean()
+
+    def metric(outputs, marks):
+        return (outputs.argmax(1) == marks.argmax(1)).double().mean()
+
+    run = federated(linear(3), X, functional.one_hot(THIRDS), loss=loss, metric=metric)
+    assert_same_weights(run.global_model(), descend_(linear(3), X, THIRDS))
+    assert run.score("global") == pytest.approx(run.score("global", metric="accuracy"))
+
+
 def test_distillation_reads_probabilities():
     soft, plain = (federated(linear(3, *end), X, THIRDS, FedMD()) for end in ([nn.Softmax(1)], []))
     assert_same_weights(soft.personal_model("a"), plain.personal_model("a"))
@@ -137,6 +149,24 @@ def test_padding_neither_trains_nor_counts(padding, classes_second, settings):
     assert run.score("global") == pytest.approx(accuracy_score(labels, guesses))
     f1 = f1_score(labels, guesses, average="macro")
     assert run.score("global", metric="f1") == pytest.approx(f1)
+
+
+def test_one_marked_position_in_each_sequence_is_not_taken_for_one_hot():
+    y = functional.one_hot(TOKENS.argmax(1), 5)
+    run = federated(tagger(classes=2), TOKENS, y)
+    assert_same_weights(run.global_model(), descend_(tagger(classes=2), TOKENS, y, flattened()))
+
+
+def test_a_loss_may_have_no_ignore_index():
+    loss = flattened()
+    loss.ignore_index = None
+    assert federated(tagger(), TOKENS, TOKENS % 4, loss=loss).status == "ok"
+
+
+def test_neighbours_with_the_ignored_label_have_no_vote():
+    loss = nn.CrossEntropyLoss(ignore_index=1)
+    personal = federated(linear(3), X, THIRDS, KNNPer(weight=1), loss=loss).personal_model("a")
+    assert 1 not in personal(X).argmax(1)
 
 
 def test_balanced_weights_do_not_count_padding():

@@ -36,6 +36,8 @@ class Combining(Algorithm):
         (Combining(lambda deltas: deltas.median(0).values), 2),
         (FedAvgM(client=Combining(lambda deltas: deltas.median(0).values)), 2),
         (Combining(lambda deltas: deltas.sum(0)), 900),
+        (Combining(lambda deltas: deltas[0] * (torch.arange(len(deltas[0])) < 6)), 301),
+        (Combining(lambda deltas: 0 * deltas[0]), 0),
         (Combining(lambda mean: None, needs_every_row=False), 0),
         (Combining(lambda mean: 5 * mean, needs_every_row=False), 301),
     ],

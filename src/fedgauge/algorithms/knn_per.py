@@ -52,10 +52,9 @@ class KNNPer(Algorithm):
                 f"knn_per needs one label a row, not labels of shape {federation.train.y.shape[1:]}"
                 "; use fedavg, which fine-tunes instead"
             )
-        if setup.form.are_probabilities or setup.form.ignored is not None:
+        if setup.form.are_probabilities:
             raise FedgaugeError(
-                "knn_per takes no ignore_label, and needs logits, not probabilities; leave out "
-                "the model's final Sigmoid or Softmax"
+                "knn_per needs logits, not probabilities; leave out the final Sigmoid or Softmax"
             )
         return super().start(setup)
 
@@ -67,9 +66,10 @@ class KNNPer(Algorithm):
         sizes = clients.sizes.tolist()
         features = torch.split(clients.features(rows, own), sizes)
         targets = torch.split(own.examples.y[own.index], sizes)
-        return Personal(
-            rows, [_Memory(self, *kept) for kept in zip(features, targets, strict=True)]
-        )
+        pairs = list(zip(features, targets, strict=True))
+        if (ignored := clients.setup.form.ignored) is not None:
+            pairs = [(x[y != ignored], y[y != ignored]) for x, y in pairs]
+        return Personal(rows, [_Memory(self, *kept) for kept in pairs])
 
 
 class _Memory(nn.Module):

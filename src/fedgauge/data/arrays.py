@@ -136,9 +136,12 @@ def with_real_targets(split: Split) -> Split:
 
 def without_one_hot(splits: list[Split]) -> list[Split]:
     """Labels that mark one class along their last axis become that class's number."""
-    first = splits[0].y
+    x, first = splits[0].x, splits[0].y
     if first.ndim < 2 or first.shape[-1] < 2 or first.dtype.kind not in _NUMERIC:
         return splits
+    is_sequence = x.ndim == first.ndim + 1 or (x.ndim == first.ndim and x.dtype.kind in "iu")
+    if is_sequence and first.shape[-1] in x.shape[first.ndim - 1 :]:
+        return splits  # A label for each position, of which one happens to be 1.
     labels = np.concatenate([split.y for split in splits])
     if labels.min() < 0 or not np.allclose(labels.sum(-1), 1, atol=1e-3):
         return splits

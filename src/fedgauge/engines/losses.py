@@ -100,6 +100,7 @@ def resolve_loss(
     targets: Tensor,
     class_weights: Tensor | None,
     form: Form = STANDARD,
+    model: nn.Module | None = None,
 ) -> Loss:
     """Check `loss` on a sample of the model's `outputs` and their `targets`."""
     if not callable(loss):
@@ -122,10 +123,10 @@ def resolve_loss(
         ) from error
     if not isinstance(value, Tensor) or value.shape[:1] not in ((), outputs.shape[:1]):
         raise FedgaugeError("the loss must return a tensor: one value, or one value a row")
-    if value.requires_grad:
+    if value.requires_grad and model is not None and _depends_on(value, model):
         raise FedgaugeError(
-            "the loss reads parameters, but clients train copies of the model, which it cannot "
-            "see; for a penalty use weight_decay, and detach any constants"
+            "the loss reads the model's parameters, but clients train copies, which it cannot "
+            "see; for a penalty use weight_decay"
         )
     if class_weights is not None and value.ndim == 0:
         raise _needs_rows("class weights")
@@ -134,6 +135,13 @@ def resolve_loss(
         label = 0 if is_per_label else _label_left_out(function, outputs, targets, form.ignored)
         function = partial(_relabelled, function, form, label)
     return Loss("custom", function, value.ndim > 0, class_weights, form)
+
+
+@torch.enable_grad()
+def _depends_on(value: Tensor, model: nn.Module) -> bool:
+    trainable = [weights for weights in model.parameters() if weights.requires_grad]
+    gradients = torch.autograd.grad(value.sum(), trainable, allow_unused=True, retain_graph=True)
+    return any(gradient is not None for gradient in gradients)
 
 
 def _relabelled(loss: LossFunction, form: Form, label: int, outputs: Tensor, y: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Thread counts and the pool that runs the fused kernel."""
+"""Thread counts and modes, and the pool that runs the fused kernel."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -23,6 +23,14 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def own_modes() -> Iterator[None]:
+    """Sets aside the caller's inference mode and autocast, which would round the averages."""
+    on_cpu, on_gpu = (torch.autocast(device, enabled=False) for device in ("cpu", "cuda"))
+    with torch.inference_mode(False), on_cpu, on_gpu:
+        yield
 
 
 @cache

@@ -61,11 +61,19 @@ def _check(layer: nn.Module) -> None:
             raise FedgaugeError("TorchScript weights cannot train; pass the module they came from")
         if nn.parameter.is_lazy(weights):
             raise FedgaugeError("the model has lazy layers without weights; call it once first")
-        if weights._backward_hooks or weights._post_accumulate_grad_hooks:
+        if weights.requires_grad and _has_hook_that_acts(weights):
             raise FedgaugeError(
                 f"a parameter of a {type(layer).__name__} has a gradient hook, which would not "
                 "run; freeze it with requires_grad_(False), or use a parametrization or clip="
             )
+
+
+def _has_hook_that_acts(weights: Tensor) -> bool:
+    """One that only watches, as a logger's does, leaves a gradient alone and returns nothing."""
+    for hook in (weights._backward_hooks or {}).values():
+        if hook(gradient := torch.ones_like(weights)) is not None or gradient._version:
+            return True
+    return bool(weights._post_accumulate_grad_hooks)
 
 
 def _warn_of_parts_in_eval(module: nn.Module) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +25,7 @@ class Network:
         trainable = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
         if not trainable:
             raise FedgaugeError("the model has no trainable parameters")
-        self.dtype = _common_type(list(trainable.values()))
+        self.dtype = _common_type(self.module, list(trainable.values()), sample.to(device))
         self.traits = probe(self.module, sample.to(device), self.dtype, original=module)
         changing = {n: b for n, b in self.module.named_buffers() if n in self.traits.live_buffers}
         self.layout = self._lay_out(trainable, changing)
@@ -120,15 +120,16 @@ class Network:
         return for_predicting(module)
 
 
-def _common_type(weights: list[Tensor]) -> torch.dtype:
-    """A row has one type. A scale or offset made from a NumPy number may differ without harm."""
-    types, main = {w.dtype for w in weights}, max(weights, key=Tensor.dim).dtype
-    if types - {torch.float32, torch.float64} or any(
-        w.ndim > 1 and w.dtype != main for w in weights
-    ):
-        found = " and ".join(sorted(map(str, types)))
-        raise FedgaugeError(f"the model's weights are {found}; use all float32 or all float64")
-    return main
+def _common_type(module: nn.Module, weights: list[Tensor], sample: Tensor) -> torch.dtype:
+    """A row has one type. Weights made from NumPy's numbers may differ, if the model allows it."""
+    types, main = {w.dtype for w in weights}, max(weights, key=lambda w: w.ndim > 1).dtype
+    if main in (torch.float32, torch.float64) and all(kind.is_floating_point for kind in types):
+        with suppress(FedgaugeError):
+            for version in (module, copy_of(module).to(main)) if len(types) > 1 else ():
+                probe(version, sample, main, original=module)
+            return main
+    found = " and ".join(sorted(map(str, types)))
+    raise FedgaugeError(f"the model's weights are {found}; use all float32 or all float64")
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -23,10 +22,7 @@ def without_broadcasting(function: Function, outputs: Tensor, targets: Tensor) -
     are, and also if they are aligned for a function that aligns them itself.
     """
     is_binary = isinstance(function, _BINARY_CLASSES) or function in _BINARY_FUNCTIONS
-    if outputs.numel() != targets.numel():
-        is_one_hot = is_binary and outputs.shape[:-1] == targets.shape
-        return partial(_on_one_hot_labels, function) if is_one_hot else function
-    own = outputs.shape[1:]
+    own = own = outputs.shape[1:]
 
     def aligned(outputs: Tensor, targets: Tensor) -> Any:
         wanted = targets.to(outputs.dtype) if is_binary else targets
@@ -35,6 +31,10 @@ def without_broadcasting(function: Function, outputs: Tensor, targets: Tensor) -
     def as_returned(outputs: Tensor, targets: Tensor) -> Any:
         is_reshaped = outputs.ndim != 1 + len(own)
         return function(outputs.reshape(len(outputs), *own) if is_reshaped else outputs, targets)
+
+    def one_hot(outputs: Tensor, labels: Tensor) -> Any:
+        classes = torch.arange(outputs.shape[-1], device=labels.device)
+        return function(outputs, (labels[..., None] == classes).to(outputs.dtype))
 
     def trouble(candidate: Function) -> tuple[bool, int, int]:
         # PyTorch's own losses warn when they broadcast.
@@ -45,12 +45,13 @@ def without_broadcasting(function: Function, outputs: Tensor, targets: Tensor) -
                 return True, 0, 0
         return False, len(seen), largest.size
 
-    return min(aligned, as_returned, key=trouble)
-
-
-def _on_one_hot_labels(function: Function, outputs: Tensor, labels: Tensor) -> Any:
-    classes = torch.arange(outputs.shape[-1], device=labels.device)
-    return function(outputs, (labels[..., None] == classes).to(outputs.dtype))
+    if outputs.numel() == targets.numel():
+        return min(aligned, as_returned, key=trouble)
+    may_be_one_hot = outputs.shape[:-1] == targets.shape and not targets.is_floating_point()
+    # A federation keeps one-hot labels as class numbers, so a function written for them fails.
+    if may_be_one_hot and trouble(function)[0] and trouble(one_hot)[:2] == (False, 0):
+        return one_hot
+    return function
 
 
 class _Largest(TorchFunctionMode):

@@ -52,7 +52,10 @@ def form_of(federation: Federation, network: Network, settings: Settings) -> For
     if not (fits_last or fits_second or is_free):
         hint = ""
         if got == wanted:
-            hint = "; for several yes-or-no labels a row (multi-label), add a last axis of size 1"
+            hint = (
+                "; for several yes-or-no labels a row (multi-label), add a last axis of size 1, "
+                "and for one-hot labels pass their argmax"
+            )
         elif not (federation.train.y == 0).any():
             hint = "; no label is 0, so if the classes count from 1, subtract 1"
         raise FedgaugeError(
@@ -69,7 +72,7 @@ def _ignored_label(federation: Federation, settings: Settings) -> int | None:
     if given is not None and str(given) != str(NO_LABEL):
         check_choice("ignore_label", str(given), names)
         return names.index(str(given))
-    if 0 <= (index := getattr(settings.loss, "ignore_index", NO_LABEL)) < len(names):
+    if (index := getattr(settings.loss, "ignore_index", None)) in range(len(names)):
         return index
     labels = (split.y for group in groups_of(federation) for split in group.parts.values())
     return NO_LABEL if any(y.ndim > 1 and y.min(initial=0) < 0 for y in labels) else None

@@ -90,7 +90,7 @@ class SimulatedSites(Sites):
         outputs, task = network.traits.outputs, federation.task
         form = form_of(federation, network, settings)
         weights = resolve_class_weights(settings.class_weights, federation, network, form)
-        objective = resolve_loss(settings.loss, task, outputs, sample.y, weights, form)
+        objective = resolve_loss(settings.loss, task, outputs, sample.y, weights, form, model)
         scorer = resolve_metric(settings.metric, task, outputs, sample.y, form)
         threads = threads or default_threads()
         engine = choose_engine(settings.engine, network, objective, sample, threads)

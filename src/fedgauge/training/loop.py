@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from fedgauge.algorithms.core import Algorithm
-from fedgauge.errors import FedgaugeError, warn
+from fedgauge.engines.threads import own_modes
+from fedgauge.errors import warn
 from fedgauge.settings import Settings
 from fedgauge.sites.evaluator import Evaluator
 from fedgauge.sites.sites import EngineAdapter, Sites
@@ -33,12 +34,10 @@ class Runtime:
     adapt_engine: EngineAdapter | None = None
 
 
-@torch.inference_mode(False)
+@own_modes()
 def train_on(
     sites: Sites, model: nn.Module, algorithm: Algorithm, settings: Settings, runtime: Runtime
 ) -> Run:
-    if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
-        raise FedgaugeError("training under torch.autocast is not supported; call it outside")
     trainees = sites.enrol(model, algorithm, settings, runtime.threads, runtime.adapt_engine)
     sampler = Sampler(trainees.setup.federation, settings.participation, settings.seed)
     rounds = Rounds(trainees, sampler, resolve_schedule(settings.lr_schedule))

@@ -113,4 +113,8 @@ class Rounds:
         if self._algorithm.needs_every_row:
             lowest, highest = torch.cat([old[None], buffers]).aminmax(dim=0)
             buffers = new.model[layout.buffers].clamp(lowest, highest)
+            moved = new.model != server.model
+            if moved.any() and not moved[layout.buffers].any():
+                # The step moved only the parameters, and left the statistics to the mean.
+                buffers = old + update.cohort.weights @ update.delta[:, layout.buffers]
         return new.replace(model=torch.cat([new.model[layout.parameters], buffers]))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedgauge.engines.threads import own_modes
 from fedgauge.errors import FedgaugeError, check_choice, unknown
 from fedgauge.models.network import WithReadout
 from fedgauge.scoring.metrics import METRICS, Weighting
@@ -103,7 +104,7 @@ class Run:
         )
         return scorer.overall(predictions.clients(*span), weighting)
 
-    @torch.inference_mode(False)
+    @own_modes()
     def global_model(self) -> nn.Module:
         """The server's model, as a new module of the model's own class, in eval mode."""
         self._refuse_if_diverged()
@@ -113,7 +114,7 @@ class Run:
             )
         return self._evaluator.setup.engine.network.build(self._progress.server.model)
 
-    @torch.inference_mode(False)
+    @own_modes()
     def personal_model(self, client: str) -> nn.Module:
         """The model that was scored for this training or unseen client.
 

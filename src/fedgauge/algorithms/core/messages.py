@@ -58,7 +58,7 @@ class Update(_Named):
 
     `delta` is the change to the global model. If the server step moves that model, its BatchNorm
     statistics move by the plain mean. With `needs_every_row` they move as the server step says,
-    but no further than some client's did.
+    but no further than some client's did, or by the mean if it leaves them out.
     """
 
     cohort: Cohort
