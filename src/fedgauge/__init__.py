@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from fedgauge import algorithms, data, models, partition, switch
     from fedgauge.algorithms.core import FineTune
     from fedgauge.api.comparing import compare
-    from fedgauge.api.studies import load, run_study
+    from fedgauge.api.studies import run_study
     from fedgauge.data import Federation
-    from fedgauge.results.result import Result
+    from fedgauge.results.result import Result, load
     from fedgauge.scoring.metrics import Metric
     from fedgauge.settings import Participation
     from fedgauge.training.run import Run
@@ -29,7 +29,7 @@ _HOMES = {
     "Participation": "settings",
     "Result": "results.result",
     "compare": "api.comparing",
-    "load": "api.studies",
+    "load": "results.result",
     "run_study": "api.studies",
     "Run": "training.run",
     "train": "training.train",

@@ -23,7 +23,7 @@ def test_kills_at_random_moments(tmp_path):
     wanted = fg.run_study(study, threads=1)
     # Forked from a server that has done the imports, each command starts in a moment.
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["fedgauge.api.studies", "fedgauge.report.sweep.document"])
+    processes.set_forkserver_preload(["fedgauge.api.studies", "fedgauge.report.document"])
     words = ["run", str(study), "--out", str(out), "--threads", "2"]
     chance, finished = random.Random(), {}
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import fedgauge as fg
-from fedgauge.report.comparison.document import report_files
+from fedgauge.report.document import report_files
 from fedgauge.report.exports import write_files
 
 STUDY = """

@@ -9,7 +9,7 @@ import pytest
 
 from fedgauge.report.comparison.intervals import gains_figure
 from fedgauge.report.exports import as_csv
-from fedgauge.report.figures import export_all, figure_style
+from fedgauge.report.figures import embedded, figure_files, figure_style
 
 MANUAL = Path(__file__).parents[2] / "docs" / "results.md"
 
@@ -75,5 +75,6 @@ def test_a_figure_is_drawn_once_for_each_format(small):
     with figure_style():
         figure = gains_figure(small.summary)
         figure.canvas.mpl_connect("draw_event", draws.append)
-        export_all({"gains": figure}, "figures")
+        figure_files({"gains": figure}, "figures")
+        embedded(figure)
     assert len(draws) == len(["png", "pdf", "svg"])

@@ -8,8 +8,8 @@ import sys
 import pandas as pd
 
 from fedgauge.report.comparison import tables
-from fedgauge.report.comparison.document import notebook_view, report_files
-from fedgauge.report.comparison.entries import entries, verdict_gains
+from fedgauge.report.comparison.wording import entries, verdict_gains
+from fedgauge.report.document import notebook_view, report_files
 from fedgauge.report.exports import write_files
 
 

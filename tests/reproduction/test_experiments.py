@@ -14,7 +14,6 @@ from fedgauge.report import figures
 from fedgauge.reproduction.catalog import EXPERIMENTS, study_file
 from fedgauge.reproduction.findings import Findings
 from fedgauge.reproduction.synthetic import authors_draw
-from fedgauge.results.sweep_result import SweepResult
 from fedgauge.studyfile.build import candidates_of
 from fedgauge.studyfile.reading import read_study, read_sweep
 
@@ -71,8 +70,7 @@ def images(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _only_the_findings_are_drawn(monkeypatch):
     """A study's own report, and three formats of a figure, take longer than these tiny studies."""
-    for kind in (fg.Result, SweepResult):
-        monkeypatch.setattr(kind, "_report_files", lambda _: {})
+    monkeypatch.setattr(fg.Result, "_report_files", lambda _: {})
     encoded = figures._encoded
     monkeypatch.setattr(figures, "_encoded", lambda f, to: encoded(f, to) if to == "pdf" else b"")
 

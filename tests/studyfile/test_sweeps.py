@@ -6,8 +6,7 @@ import pytest
 from execution import cases
 
 import fedgauge as fg
-from fedgauge.report.sweep.lines import lines_figure
-from fedgauge.report.sweep.maps import gains_figure, winners_figure
+from fedgauge.report.sweep.figures import sweep_figures
 from fedgauge.studyfile.reading import read_sweep
 from fedgauge.verdict.sentences import format_gain
 
@@ -65,10 +64,11 @@ def test_maps_put_each_point_in_its_own_cell(grid):
         texts = {text.get_position(): text.get_text() for text in axes.texts}
         return texts[1, 2], texts[0, 0]
 
-    winners = winners_figure(summary).axes[0]
+    figures = sweep_figures(summary)
+    winners = figures["winners"].axes[0]
     assert corners(winners) == ("fedavg\n≈ scaffold", "scaffold")
     assert [bool(winners.patches[at].get_hatch()) for at in (-1, 0)] == [True, False]
-    fedavg, scaffold, _ = gains_figure(summary).axes
+    fedavg, scaffold, _ = figures["gain-maps"].axes
     assert corners(fedavg) == ("(+2.0)", "-4.0")
     assert corners(scaffold)[1] == "diverged"
 
@@ -110,7 +110,8 @@ def test_widening_runs_only_the_new_trials_and_keeps_the_earlier_result(tmp_path
     assert wider.summary["points"][:2] == first.summary["points"]
     assert fg.load(out / "earlier" / "1").summary == first.summary
     gains = [wider.summary["points"][at]["algorithms"]["fedavg"]["gain"] for at in (1, 0, 2)]
-    assert list(lines_figure(wider.summary).axes[0].lines[1].get_ydata()) == gains
+    (axes,) = sweep_figures(wider.summary)["gain-lines"].axes
+    assert list(axes.lines[1].get_ydata()) == gains
 
 
 def test_points_share_the_trials_that_a_key_does_not_touch(tmp_path):

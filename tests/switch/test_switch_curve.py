@@ -8,7 +8,7 @@ import pytest
 from switch_cases import lines, teacher, train
 
 import fedgauge as fg
-from fedgauge.report.figures import embed_all, figure_style
+from fedgauge.report.figures import figure_style
 from fedgauge.report.page import render
 from fedgauge.report.switch import switch_figures
 from fedgauge.switch import AtRound, Auto, Plateau
@@ -19,8 +19,7 @@ ODD_NAME = "<b>$\\x$</b>"
 
 def page_of(curve):
     with figure_style():
-        figures = embed_all(switch_figures(curve))
-    return render("switch.html", curve=curve, figures=figures)
+        return render("switch.html", switch_figures(curve), curve=curve)
 
 
 @pytest.fixture(scope="module")

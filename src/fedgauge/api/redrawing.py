@@ -5,12 +5,11 @@ from pathlib import Path
 from jinja2 import UndefinedError
 
 from fedgauge.api.reproducing import Reproduction
-from fedgauge.api.studies import load
 from fedgauge.errors import FedgaugeError
 from fedgauge.report.exports import write_files
 from fedgauge.reproduction.document import findings_files
 from fedgauge.results.folder import FINDINGS
-from fedgauge.results.result import Result
+from fedgauge.results.result import Result, load
 
 # Loading checks each key by itself. These come of keys and tables that do not fit each other.
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, UndefinedError)

@@ -15,7 +15,7 @@ from fedgauge.reproduction.claims import Claim
 from fedgauge.reproduction.document import findings_files
 from fedgauge.reproduction.findings import Cells, Curves, Findings, Table
 from fedgauge.reproduction.points import Points
-from fedgauge.results.folder import FINDINGS
+from fedgauge.results.folder import FINDINGS, claim
 from fedgauge.results.result import Result
 from fedgauge.studyfile.reading import dotted, read_sweep
 
@@ -96,7 +96,8 @@ class Reproduction:
 
     def publish(self, result: Result, folder: Path) -> Findings:
         findings = self.judge(result)
-        write_files(findings_files(findings), folder / FINDINGS)
+        with claim(folder):
+            write_files(findings_files(findings), folder / FINDINGS)
         return findings
 
 

@@ -1,4 +1,4 @@
-"""Running study files and their sweeps, and opening their results."""
+"""Running study files and their sweeps."""
 
 import math
 import shlex
@@ -12,8 +12,7 @@ from fedgauge.errors import FedgaugeError
 from fedgauge.execution.footprint import allowed_cores
 from fedgauge.execution.plan import Plan, together
 from fedgauge.results.folder import ResultFolder
-from fedgauge.results.result import Result, read_result
-from fedgauge.results.sweep_result import SweepResult
+from fedgauge.results.result import Result
 from fedgauge.selection.procedure import Comparison, Procedure
 from fedgauge.studyfile.build import procedure_of
 from fedgauge.studyfile.estimate import Estimate, Estimator
@@ -75,7 +74,7 @@ def run_in(space: Workspace, path: Path, overrides: Sequence[str], command: str 
         points = list(_run_points(space, sweep.points))
         for (summary, _), warnings in zip(points, noted, strict=True):
             summary["warnings"] += warnings
-        return space.save(SweepResult(*join_points(sweep.keys, points, about)))
+        return space.save(Result(*join_points(sweep.keys, points, about)))
 
 
 def _rehearsed(point: Point) -> tuple[Procedure, list[str]]:
@@ -111,10 +110,3 @@ def estimate_study(
             saves_models = point.study.save_models and not sweep.keys
             estimator.add(_rehearsed(point)[0], saves_models=saves_models)
     return estimator.total()
-
-
-def load(folder: str | Path) -> Result:
-    """The result that a command, or a call with `out=`, saved in `folder`."""
-    found = read_result(Path(folder))
-    is_sweep = "sweep" in found.summary
-    return SweepResult(found.summary, found.tables, found.folder) if is_sweep else found

@@ -7,28 +7,20 @@ import sys
 
 import typer
 
-from fedgauge.cli.comparing import compare, predict
+from fedgauge.cli.commands import compare, demo, predict, report, reproduce, run
 from fedgauge.cli.inspect import inspect
-from fedgauge.cli.listing import list_available
-from fedgauge.cli.reproduce import reproduce
-from fedgauge.cli.studies import demo, report, run
+from fedgauge.cli.listing import list_
 from fedgauge.cli.terminal import tolerate_narrow_encodings
 from fedgauge.errors import FedgaugeError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(demo)
-app.command()(compare)
-app.command()(run)
-app.command()(reproduce)
-app.command()(inspect)
-app.command("list")(list_available)
-app.command()(predict)
-app.command()(report)
-
-
-@app.callback()
-def _options() -> None:
-    """Is federating better than training alone, and with which algorithm?"""
+app = typer.Typer(
+    help="Is federating better than training alone, and with which algorithm?",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, compare, run, reproduce, inspect, list_, predict, report):
+    app.command(command.__name__.removesuffix("_"))(command)
 
 
 def main() -> None:

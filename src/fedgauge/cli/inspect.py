@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedgauge import _files
-from fedgauge.cli.options import Overrides
+from fedgauge.cli.commands import Overrides
 from fedgauge.cli.table_options import Given, with_table_options
 from fedgauge.cli.terminal import say, say_path, show_table
 from fedgauge.errors import FedgaugeError

@@ -71,7 +71,7 @@ _LISTINGS = {
 }
 
 
-def list_available(
+def list_(
     what: Annotated[
         str | None, typer.Argument(help=f"One of {', '.join(_LISTINGS)}; by default all.")
     ] = None,

@@ -48,6 +48,10 @@ Given = dict[str, Any]
 """Those of a group's options that the user gave, as keyword arguments of `fedgauge.data.table`."""
 
 
+def given(**options: Any) -> Given:
+    return {name: value for name, value in options.items() if value not in (None, [])}
+
+
 def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
     """Shows Typer a group's options in place of a parameter named after the group."""
     own, shown = inspect.signature(command).parameters, []
@@ -63,8 +67,7 @@ def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
         if arguments["names"] is not None:
             arguments["names"] = [name.strip() for name in arguments["names"].split(",")]
         for group in own.keys() & _GROUPS:
-            values = {name: arguments.pop(name) for name in _GROUPS[group]}
-            arguments[group] = {k: value for k, value in values.items() if value not in (None, [])}
+            arguments[group] = given(**{name: arguments.pop(name) for name in _GROUPS[group]})
         command(**arguments)
 
     gathered.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]

@@ -55,7 +55,7 @@ def cells_figure(
         0.8 + max(height * len(rows), label_height) + 0.6 * _CHARACTER * longest * is_crowded,
     )
     scale = _scale(cells, reach)
-    colour_of = _by_value(scale) if scale else _by_first_line(cells)
+    colour_of = _colouring(cells, scale)
     for axes, (title, grid) in zip(all_axes, panels, strict=True):
         axes.set(title=title, xlabel=across[0], ylabel=down[0], frame_on=False)
         axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5))
@@ -89,16 +89,15 @@ def _scale(cells: list[Cell], reach: float | None) -> ScalarMappable | None:
     return ScalarMappable(ends, ListedColormap(shades))
 
 
-def _by_value(scale: ScalarMappable) -> Callable[[Cell], Any]:
-    def colour(cell: Cell) -> Any:
-        value = cell.score if cell.gain is None else cell.gain
-        return _NO_VALUE if value is None else scale.to_rgba(np.array(value))
-
-    return colour
-
-
-def _by_first_line(cells: list[Cell]) -> Callable[[Cell], Any]:
+def _colouring(cells: list[Cell], scale: ScalarMappable | None) -> Callable[[Cell], Any]:
     """Rare kinds can share a colour, since their names are written in the cells."""
     kinds = Counter(cell.text.partition("\n")[0] for cell in cells).most_common()
     pale = {kind: tint(COLOURS[min(place, 5)], 0.65) for place, (kind, _) in enumerate(kinds)}
-    return lambda cell: _NO_VALUE if cell.text == "n/a" else pale[cell.text.partition("\n")[0]]
+
+    def colour(cell: Cell) -> Any:
+        value = cell.score if cell.gain is None else cell.gain
+        if scale and value is not None:
+            return scale.to_rgba(np.array(value))
+        return _NO_VALUE if scale or cell.text == "n/a" else pale[cell.text.partition("\n")[0]]
+
+    return colour

@@ -59,8 +59,10 @@ def _guarded(column: Any) -> Any:
     return compute.if_else(compute.match_substring_regex(column, _NUMBER_OR_SIGNS), column, guarded)
 
 
-def as_latex(table: TextTable, *, long: bool = False) -> str:
+def as_latex(table: TextTable | None, *, long: bool = False) -> str | None:
     """A booktabs table to `\\input`. A `long` one breaks across pages."""
+    if table is None:
+        return None
     kind, packages = ("longtable", "booktabs,longtable") if long else ("tabular", "booktabs")
     is_text = [heading in table.text_columns for heading in table.headings[1:]]
     alignment = "l" + "".join("l" if text else "r" for text in is_text)

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fedgauge.report.exports import Files
 
-Figures = Mapping[str, Figure | None]
+Figures = dict[str, Figure | None]
 """By file name. None stands for one that has nothing to show."""
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
@@ -85,23 +85,17 @@ def panel_figure(count: int, width: float, height: float) -> tuple[Figure, list[
     return figure, [figure.add_subplot(rows, columns, 1 + place) for place in range(count)]
 
 
-def embed_all(figures: Figures) -> dict[str, str]:
-    """Each figure as an address for `<img src>`."""
+def embedded(figure: Figure) -> str:
+    """An address for `<img src>`."""
+    return "data:image/svg+xml;base64," + base64.b64encode(_encoded(figure, "svg")).decode()
+
+
+def figure_files(figures: Mapping[str, Figure | None], folder: str) -> Files:
     return {
-        name: "data:image/svg+xml;base64," + base64.b64encode(_encoded(figure, "svg")).decode()
-        for name, figure in figures.items()
-        if figure
-    }
-
-
-def export_all(figures: Figures, folder: str) -> tuple[Files, dict[str, str]]:
-    """The figures as PNG and PDF files in `folder`, and embedded."""
-    files: Files = {
         f"{folder}/{name}.{suffix}": _encoded(figure, suffix) if figure else None
         for name, figure in figures.items()
         for suffix in ("png", "pdf")
     }
-    return files, embed_all(figures)
 
 
 def _encoded(figure: Figure, suffix: str) -> bytes:

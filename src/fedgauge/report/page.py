@@ -1,13 +1,16 @@
 """Self-contained HTML pages: escaped text and embedded figures, nothing fetched."""
 
 import json
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
 
 from fedgauge._version import __version__
 from fedgauge._words import counted, printable
+from fedgauge.report.figures import embedded
 
 
 def _without_control_characters(value: Any) -> Any:
@@ -27,5 +30,7 @@ _TEMPLATES.filters["plain_json"] = partial(json.dumps, ensure_ascii=False)
 _TEMPLATES.globals.update(version=__version__, counted=counted)
 
 
-def render(template: str, **values: Any) -> str:
-    return _TEMPLATES.get_template(template).render(values)
+def render(template: str, figures: Mapping[str, Figure | None], **values: Any) -> str:
+    """Call it inside `figure_style()`."""
+    addresses = {name: embedded(figure) for name, figure in figures.items() if figure}
+    return _TEMPLATES.get_template(template).render(values, figures=addresses)

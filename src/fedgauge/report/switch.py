@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from fedgauge.report.figures import COLOURS, round_ticks
+from fedgauge.report.figures import COLOURS, Figures, round_ticks
 from fedgauge.report.gains import client_gains_figure
 from fedgauge.training.switch_curve import SwitchCurve
 
@@ -18,7 +18,7 @@ _RULES = {
 }
 
 
-def switch_figures(curve: SwitchCurve | None) -> dict[str, Figure | None]:
+def switch_figures(curve: SwitchCurve | None) -> Figures:
     return {
         "switch-curve": _curve_figure(curve) if curve else None,
         "switch-gains": _gains_figure(curve) if curve and curve["gains"] else None,

@@ -26,7 +26,8 @@ from fedgauge.verdict.tables import TABLES
 class Result:
     """A finished comparison, as `compare`, `run_study` and `load` return it.
 
-    Printing it gives the verdict in words; in a notebook it shows the gains and scores too.
+    Printing it gives the verdict in words; in a notebook it shows the gains and scores too. A
+    sweep's summary lists a comparison for each point, and its tables have the keys as columns.
 
     Example:
         >>> result = fg.compare("visits.csv", client="site", target="outcome", out="visits")
@@ -68,6 +69,11 @@ class Result:
 
     @cached_property
     def _saved(self) -> SavedModels:
+        if "sweep" in self.summary:
+            raise FedgaugeError(
+                "a sweep keeps no models; "
+                "run one of its points, by setting each swept key to a value"
+            )
         if self._models is None and self.folder is None:
             raise FedgaugeError("this result holds no models; see its warnings, and save_models")
         return self._models or SavedModels.read((self.folder or Path()) / "models")
@@ -120,7 +126,7 @@ class Result:
 
     def _report_files(self) -> Files:
         # Imported here, since matplotlib loads slowly and many results are never drawn.
-        from fedgauge.report.comparison.document import report_files
+        from fedgauge.report.document import report_files
 
         return report_files(self.summary, self.tables)
 
@@ -128,7 +134,7 @@ class Result:
         return " ".join(self.summary["explanation"])
 
     def _repr_html_(self) -> str:
-        from fedgauge.report.comparison.document import notebook_view
+        from fedgauge.report.document import notebook_view
 
         return notebook_view(self.summary, self.tables)
 
@@ -148,7 +154,9 @@ def write_result(result: Result, folder: Path) -> None:
     write_atomically(folder / "summary.json", as_json(result.summary))
 
 
-def read_result(folder: Path) -> Result:
+def load(folder: str | Path) -> Result:
+    """The result that a command, or a call with `out=`, saved in `folder`."""
+    folder = Path(folder)
     if not (folder / "summary.json").is_file():
         raise FedgaugeError(
             f"{folder} holds no summary.json; if its study was interrupted, repeat the command"

@@ -1,4 +1,4 @@
-"""The keys of a stored `summary.json` that reports read, and their types. Others are let be."""
+"""What a stored `summary.json` must be like to be opened."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,175 +8,53 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fedgauge._explaining import explained
 
-Number = float | None
-Verdict = Literal["train_alone", "federate", "federate_and_personalize", "too_close"]
-
 
 class _Part(BaseModel):
+    """A key means the same wherever it stands, so one model serves all parts of a summary.
+
+    It has the keys whose wrong type could pass unseen. What else is amiss fails when it is drawn.
+    """
+
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
-
-class _Gain(_Part):
-    gain: Number
-    interval: Annotated[list[float], Field(min_length=2, max_length=2)] | None
-
-
-class _Score(_Gain):
-    score: Number
-
-
-class _Scores(_Score):
-    helped: Number
-    harmed: Number
-    undetermined: Number
-    row_weighted_score: Number
-    worst_tenth: Number
-    unseen: _Score
-
-
-class _Entry(_Scores):
-    role: str
-    status: str
-    global_score: Number
-    validation: Number
-    metrics: dict[str, Number]
-    versus_federation: _Gain
-    settings: dict[str, Any]
-    at_edge: list[str]
-    engine: str | None
-    note: str | None
-    trials: int | None
-    never_sampled: int | None
-    diverged_round: int | None
-    rounds: int | None
-    gradient_evaluations: int | None
-    bytes_sent: int | None
-
-
-class _Choice(_Part):
-    algorithm: str
-    model: Literal["personal", "global"]
-    rounds: int | None
-    settings: dict[str, Any]
-
-
-class _FederatedChoice(_Choice, _Scores):
-    harmed_clients: list[str]
-
-
-class _Personalization(_Gain):
-    global_score: Number
-
-
-class _Rows(_Part):
-    read: int
-    used: int
-
-
-class _Data(_Part):
-    name: str
-    fingerprint: str
-    checksums: dict[str, str]
-    dropped: dict[str, int]
-    notes: list[str]
-
-
-class _Method(_Part):
-    design: str
-    seeds: list[int]
-    folds: int = 1
+    higher_is_better: bool = True
     refit: bool = False
-    match: str = "rounds"
-    round: str = "best"
-
-
-class _Measure(_Part):
-    status: str
-    effect: Number
-    p_value: Number
-    sentence: str
-
-
-class _Diagnosis(_Part):
-    summary: str
-    label_skew: _Measure
-    input_shift: _Measure
-    base_rates: _Measure
-    disagreement: _Measure
-    notes: list[str]
-
-
-class _Mark(_Part):
-    rule: str
-    is_live: bool
-    round: int
-    rounds_run: int
-    bytes_sent: int
-    reason: str
-    threshold: Number
-    threshold_round: int | None
-
-
-class _ClientGain(_Part):
-    client: str
-    gain: float
-    margin: Number
-    status: str
-
-
-class _SwitchCurve(_Part):
-    algorithm: str
-    metric: str
-    higher_is_better: bool
-    budget: int
-    rounds: list[int]
-    bytes_sent: list[int]
-    scores: dict[str, list[Number]]
-    marks: list[_Mark]
-    switch_round: int
-    gains: list[_ClientGain]
+    used: int = 0
+    read: int = 0
+    score: float | None = None
+    gain: float | None = None
+    interval: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    warnings: list[str] = []
+    notes: list[str] = []
+    tied: list[str] = []
+    at_edge: list[str] = []
+    algorithms: "dict[str, _Part]" = {}
+    references: "dict[str, _Part]" = {}
+    rows: "_Part | None" = None
+    data: "_Part | None" = None
+    method: "_Part | None" = None
+    federation: "_Part | None" = None
+    personalization: "_Part | None" = None
+    unseen: "_Part | None" = None
+    diagnosis: "_Part | None" = None
 
 
 class _Summary(_Part):
     name: str
+    metric: str | None
+    verdict: Literal["train_alone", "federate", "federate_and_personalize", "too_close", "varies"]
     recommended: str | None
     explanation: list[str] = Field(min_length=1)
-    warnings: list[str]
     command: str | None = None
-    study: dict[str, Any] = {}
 
 
 class _Comparison(_Summary):
-    verdict: Verdict
-    task: str
-    metric: str
-    higher_is_better: bool
-    clients: int
-    unseen_clients: int
-    rows: _Rows
-    min_gain: float
-    recommendation: _Choice | None
-    federation: _FederatedChoice | None
-    personalization: _Personalization
-    algorithms: dict[str, _Entry]
-    references: dict[str, _Entry]
-    data: _Data
-    method: _Method
-    switch_curve: _SwitchCurve | None
-    diagnosis: _Diagnosis | None = None
-
-
-class _Point(_Comparison):
-    values: dict[str, Any]
-    winner: str | None
-    tied: list[str]
+    algorithms: dict[str, _Part] = Field()
 
 
 class _Sweep(_Summary):
-    verdict: Verdict | Literal["varies"]
-    metric: str | None
     sweep: dict[str, list[Any]] = Field(min_length=1)
-    points: list[_Point] = Field(min_length=1)
+    points: list[_Comparison] = Field(min_length=1)
 
 
 def check_summary(summary: Mapping[str, Any], path: Path) -> None:

@@ -13,8 +13,13 @@ from typer.testing import CliRunner
 import fedgauge as fg
 from fedgauge.cli import app
 from fedgauge.report.figures import figure_style
-from fedgauge.report.inspection.inputs import images_figure, scatter_figure
-from fedgauge.report.inspection.mix import labels_figure, sizes_figure
+from fedgauge.report.inspection.figures import (
+    images_figure,
+    labels_figure,
+    scatter_figure,
+    sizes_figure,
+)
+from fedgauge.report.inspection.summary import summarize
 
 NAMES = ["<b>x</b> -- y", "[/red] :fire:", r"$\nope{$ 東京", "bell\x07"]
 COLUMNS = ("--client", "site", "--target", "outcome")
@@ -92,6 +97,15 @@ def test_a_study_file_with_an_override(tmp_path):
     study = tmp_path / "study.toml"
     study.write_text('[data]\nsource = "teacher"\nclients = 5\n')
     assert json.loads(run(study, "--set", "data.clients=3", "--json"))["clients"] == 3
+
+
+def test_padding_is_not_counted_or_drawn_as_a_label():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60, 3)), np.tile([0, 1, -100], (60, 1))
+    data = fg.Federation.from_arrays({"a": (x, y), "b": (x, y)})
+    summary = summarize(data, fg.data.inspect(data))
+    assert summary["per_client"][0]["labels"] == {"0": 60, "1": 60}
+    assert [text.get_text() for text in scatter_figure(data).legends[0].get_texts()] == ["1"]
 
 
 def test_images_stand_under_their_own_labels():

@@ -12,9 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator
 
 from fedgauge._words import counted, shortened
-from fedgauge.report.comparison.entries import Entry, entries
-from fedgauge.report.comparison.phrases import MODELS
-from fedgauge.report.figures import COLOURS, DASHES, MARKERS, WIDTH, round_ticks
+from fedgauge.report.comparison.wording import MODELS, entries
+from fedgauge.report.figures import COLOURS, DASHES, MARKERS, WIDTH, Figures, round_ticks
 from fedgauge.verdict.sentences import Summary, metric_name
 
 _FAINT = "#C4C4C4"
@@ -49,7 +48,7 @@ class Curves:
     def marks_table_scores(self) -> bool:
         return self.part == "test" and not self.summary["method"].get("refit")
 
-    def figures(self) -> dict[str, Figure | None]:
+    def figures(self) -> Figures:
         score = f"{self.part} {metric_name(self.summary['metric'])}"
         learning = {
             f"learning-{model}": self._figure(f"{model}_{self.part}", name.capitalize(), score)
@@ -74,11 +73,11 @@ class Curves:
         figure = Figure(figsize=(WIDTH, WIDTH))
         axes, looks, handles = figure.subplots(), self._looks(), []
         for entry in drawn:
-            scores = by_seed(runs[entry.label], column)
+            scores = _by_seed(runs[entry.label], column)
             if look := looks.get(entry.label):
                 handles.append((_draw(axes, scores, look), shortened(entry.name, 21)))
                 if self.marks_table_scores and column == "personal_test":
-                    _mark_table_score(axes, entry, look)
+                    _mark_table_score(axes, entry.figures, look)
             else:
                 axes.plot(scores.dropna().mean(axis=1), color=_FAINT, linewidth=0.8, zorder=1)
         if others := len(drawn) - len(handles):
@@ -111,10 +110,10 @@ class Curves:
         return {label: {"color": c, "linestyle": d, "marker": m} for label, c, d, m in styles}
 
 
-def by_seed(runs: pd.DataFrame, column: str) -> pd.DataFrame:
+def _by_seed(runs: pd.DataFrame, column: str) -> pd.DataFrame:
     """Rounds by seeds. A seed is interpolated between its evaluations, and never beyond them."""
     scores = runs.groupby(["round", "seed"])[column].first().unstack()
-    return scores.interpolate("index", limit_area="inside") if scores.isna().any().any() else scores
+    return scores.interpolate("index", limit_area="inside")
 
 
 def _draw(axes: Axes, scores: pd.DataFrame, look: _Look) -> Line2D:
@@ -144,9 +143,9 @@ def _scale_rounds(axes: Axes, measured: pd.DataFrame) -> None:
         axes.xaxis.set_major_locator(round_ticks(6, integer=True))
 
 
-def _mark_table_score(axes: Axes, entry: Entry, look: _Look) -> None:
-    if entry.figures["score"] is not None:
-        at = entry.figures["rounds"], entry.figures["score"]
+def _mark_table_score(axes: Axes, entry: Summary, look: _Look) -> None:
+    if entry["score"] is not None:
+        at = entry["rounds"], entry["score"]
         axes.plot(*at, **look, markersize=10, fillstyle="none", mew=1.4, zorder=3, clip_on=False)
 
 

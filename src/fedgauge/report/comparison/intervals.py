@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedgauge._words import shortened
-from fedgauge.report.comparison.entries import Entry, challengers
-from fedgauge.report.comparison.phrases import gain_label, gain_scale
-from fedgauge.report.figures import COLOURS, GREY
+from fedgauge.report.comparison.wording import Entry, challengers, gain_label, gain_scale
+from fedgauge.report.figures import COLOURS, GREY, Figures
 from fedgauge.report.gains import client_gains_figure, gain_axes
 from fedgauge.verdict.sentences import Summary, format_gain
 
@@ -19,7 +18,7 @@ _REACH = 2.0
 _KINDS = {"choice": ("D", "black"), "algorithm": ("o", COLOURS[0]), "reference": ("s", GREY)}
 
 
-def verdict_figures(summary: Summary, gains: pd.DataFrame) -> dict[str, Figure | None]:
+def verdict_figures(summary: Summary, gains: pd.DataFrame) -> Figures:
     return {
         "gains": gains_figure(summary),
         "client-gains": client_gains_figure(gains, gain_label(summary), gain_scale(summary)),
@@ -81,13 +80,6 @@ def _fitted(entry: Entry) -> str:
 
 
 def _remark(axes: Axes, row: int, text: str, side: str) -> None:
-    axes.text(
-        0.01 if side == "left" else 0.99,
-        row,
-        text,
-        transform=axes.get_yaxis_transform(),
-        ha=side,
-        va="center",
-        color=GREY,
-        bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
-    )
+    x, backing = 0.01 if side == "left" else 0.99, {"fc": "white", "ec": "none", "pad": 1}
+    at_edge = axes.get_yaxis_transform()
+    axes.text(x, row, text, transform=at_edge, ha=side, va="center", color=GREY, bbox=backing)

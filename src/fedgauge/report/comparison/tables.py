@@ -1,15 +1,13 @@
-"""The report's tables as text, for the page and for LaTeX alike."""
+"""A comparison's tables as text, for the page and for LaTeX alike."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from jinja2.filters import do_filesizeformat
 
 from fedgauge._words import counted
-from fedgauge.report.comparison.entries import Entry, challengers, entries
-from fedgauge.report.comparison.phrases import basis, gain_meaning, score_name
+from fedgauge.report.comparison import wording
+from fedgauge.report.comparison.wording import Entry, basis, entries, gain_meaning, score_name
 from fedgauge.report.text_table import Row, TextTable
 from fedgauge.verdict.sentences import (
     Summary,
@@ -19,94 +17,88 @@ from fedgauge.verdict.sentences import (
     metric_name,
 )
 
-Cell = Callable[[Mapping[str, Any]], str]
+_GAINS = {"Gain": "gain", "95% interval": "interval"}
+"""Columns: each heading, and the key of an entry that stands under it."""
+_COSTS = {
+    "Rounds": "rounds",
+    "Gradient evaluations": "gradient_evaluations",
+    "Bytes sent": "bytes_sent",
+}
 
 
 def gains_table(summary: Summary) -> TextTable:
-    columns = _gain_columns(summary) | {
-        "Helped": lambda entry: _share(entry["helped"]),
-        "Harmed": lambda entry: _share(entry["harmed"]),
-    }
+    columns = _GAINS | {"Helped": "helped", "Harmed": "harmed"}
     caption = (
         f"{gain_meaning(summary)} They are client means ({basis(summary)}). "
         "Helped and harmed are shares of the scored clients."
     )
-    return _by_entry(challengers(summary), "federation", columns, caption)
+    return _table(summary, wording.challengers(summary), columns, caption, chosen="federation")
 
 
 def scores_table(summary: Summary, *, with_gains: bool = False) -> TextTable:
     columns = {
-        "Personal, client mean": _score("score"),
-        "Personal, row-weighted": _score("row_weighted_score"),
-        "Personal, worst tenth": _score("worst_tenth"),
-        "Global, client mean": _score("global_score"),
+        "Personal, client mean": "score",
+        "Personal, row-weighted": "row_weighted_score",
+        "Personal, worst tenth": "worst_tenth",
+        "Global, client mean": "global_score",
     }
     better = "higher" if summary["higher_is_better"] else "lower"
     caption = f"Scores are {score_name(summary)} ({basis(summary)}); {better} is better."
     if with_gains:
-        columns |= _gain_columns(summary)
+        columns |= _GAINS
         caption += f" {gain_meaning(summary)}"
     else:
-        columns["Validation, client mean"] = _score("validation")
+        columns["Validation, client mean"] = "validation"
         caption += (
             " The client mean counts every client once, and the row-weighted mean every scored row."
             " Validation scores are of personal models; they made the choices, so they flatter."
         )
-    return _by_entry(entries(summary), summary["recommended"], columns, caption)
+    return _table(summary, entries(summary), columns, caption)
 
 
 def unseen_table(summary: Summary) -> TextTable | None:
     if not summary["unseen_clients"]:
         return None
-    columns = {"Personal": _score("score"), "Global": _score("global_score")}
+    columns = {"Personal": "score", "Global": "global_score", **_GAINS}
     caption = (
         f"Client mean of {score_name(summary)} ({basis(summary, 'unseen')}). These clients join "
         f"after training and adapt on their own rows. {gain_meaning(summary)} They are those of "
         "the personal models."
     )
-    columns |= _gain_columns(summary)
-    return _by_entry(entries(summary), summary["recommended"], columns, caption, "unseen")
+    return _table(summary, entries(summary), columns, caption, "unseen")
 
 
 def metrics_table(summary: Summary) -> TextTable | None:
     names = summary["algorithms"]["separate"]["metrics"]
     if not names:
         return None
-    columns = {_sentence_case(metric_name(name)): _score(name) for name in names}
+    columns = {_heading(name): name for name in names}
     caption = (
         f"Personal models, client mean ({basis(summary)}). Only {metric_name(summary['metric'])} "
         "was tuned for. A mean leaves out the clients on whose rows its metric is undefined."
     )
-    return _by_entry(entries(summary), summary["recommended"], columns, caption, "metrics")
+    return _table(summary, entries(summary), columns, caption, "metrics")
 
 
 def cost_table(summary: Summary) -> TextTable:
-    columns: dict[str, Cell] = {
-        f"{_sentence_case(metric_name(summary['metric']))}, personal": _score("score"),
-        "Rounds": _count("rounds"),
-        "Gradient evaluations": _count("gradient_evaluations"),
-        "Bytes sent": lambda entry: _size(entry["bytes_sent"]),
-    }
-    runs = (
-        "from one tuning run"
-        if summary["method"].get("refit")
-        else "from the seed with the median round"
-    )
+    columns = {f"{_heading(summary['metric'])}, personal": "score", **_COSTS}
+    is_refitted = summary["method"].get("refit")
+    runs = "from one tuning run" if is_refitted else "from the seed with the median round"
     caption = (
         "The cost of training up to the round chosen for the personal models, summed over the "
         f"training clients, {runs}. A gradient evaluation is one batch at one "
         "client. Bytes count both directions. Tuning, final fine-tuning and the rows that pooled "
         "training would have to move are left out. Scores are client means, as above."
     )
-    return _by_entry(_trained(summary), summary["recommended"], columns, caption)
+    return _table(summary, _trained(summary), columns, caption)
 
 
 def settings_table(summary: Summary) -> TextTable:
-    columns: dict[str, Cell] = {
-        "Chosen settings": _settings,
-        "Engine": lambda entry: entry["engine"] or "n/a",
-        "Trials": _count("trials"),
-        "Never sampled": _count("never_sampled"),
+    columns = {
+        "Chosen settings": "settings",
+        "Engine": "engine",
+        "Trials": "trials",
+        "Never sampled": "never_sampled",
     }
     caption = (
         "Settings are those chosen for the personal models. "
@@ -116,8 +108,7 @@ def settings_table(summary: Summary) -> TextTable:
     )
     if any(entry.figures["at_edge"] for entry in _trained(summary)):
         caption = f"† At the edge of the values tried. {caption}"
-    table = _by_entry(_trained(summary), summary["recommended"], columns, caption)
-    return replace(table, text_columns=("Chosen settings", "Engine"))
+    return _table(summary, _trained(summary), columns, caption)
 
 
 def clients_table(
@@ -150,22 +141,24 @@ def clients_table(
     return TextTable(headings, rows, caption, ("Outcome",))
 
 
-def _by_entry(
+def _table(
+    summary: Summary,
     listed: Sequence[Entry],
-    chosen: str | None,
-    columns: Mapping[str, Cell],
+    columns: Mapping[str, str],
     caption: str,
     within: str | None = None,
+    chosen: str | None = None,
 ) -> TextTable:
-    rows = []
+    """The figures are each entry's own, or those `within` one of its keys."""
+    rows, chosen = [], chosen or summary["recommended"]
     for at, entry in enumerate(listed):
         figures = entry.figures[within] if within else entry.figures
-        if entry.label == "separate":
-            figures = {**figures, "is_baseline": True}
-        cells = () if entry.excuse else [cell(figures) for cell in columns.values()]
+        keys = () if entry.excuse else columns.values()
+        fixed = {"gain": "baseline", "interval": ""} if entry.label == "separate" else {}
+        cells = [fixed.get(key, _cell(figures, key, summary["metric"])) for key in keys]
         starts_group = at > 0 and entry.kind != listed[at - 1].kind
         rows.append(Row(entry.name, cells, entry.excuse, entry.label == chosen, starts_group))
-    return TextTable(["Algorithm", *columns], rows, caption)
+    return TextTable(["Algorithm", *columns], rows, caption, ("Chosen settings", "Engine"))
 
 
 def _trained(summary: Summary) -> list[Entry]:
@@ -174,37 +167,27 @@ def _trained(summary: Summary) -> list[Entry]:
     return [each for each in everyone if each.kind == "algorithm" or each.figures["trials"]]
 
 
-def _gain_columns(summary: Summary) -> dict[str, Cell]:
-    def gain(entry: Mapping[str, Any]) -> str:
-        return "baseline" if "is_baseline" in entry else format_gain(entry["gain"], metric)
-
-    def interval(entry: Mapping[str, Any]) -> str:
-        return "" if "is_baseline" in entry else format_interval(entry["interval"], metric)
-
-    metric = summary["metric"]
-    return {"Gain": gain, "95% interval": interval}
-
-
-def _score(key: str) -> Cell:
-    return lambda entry: format_score(entry.get(key))
-
-
-def _count(key: str) -> Cell:
-    return lambda entry: "n/a" if entry[key] is None else f"{entry[key]:,}"
-
-
-def _share(share: float | None) -> str:
-    """Rounding must not turn a few clients among thousands into none, or most into all."""
-    if share is None:
+def _cell(figures: Summary, key: str, metric: str) -> str:
+    if (value := figures[key]) is None:
         return "n/a"
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+    match key:
+        case "gain":
+            return format_gain(value, metric)
+        case "interval":
+            return format_interval(value, metric)
+        case "helped" | "harmed":
+            # Rounding must not turn a few clients among thousands into none, or most into all.
+            return "<1%" if 0 < value < 0.01 else ">99%" if 0.99 < value < 1 else f"{value:.0%}"
+        case "rounds" | "gradient_evaluations" | "trials" | "never_sampled":
+            return f"{value:,}"
+        case "bytes_sent":
+            return do_filesizeformat(value).replace("Bytes", "B")
+        case "settings":
+            return _settings(figures)
+    return value if key == "engine" else format_score(value)
 
 
-def _size(size: int | None) -> str:
-    return "n/a" if size is None else do_filesizeformat(size).replace("Bytes", "B")
-
-
-def _settings(entry: Mapping[str, Any]) -> str:
+def _settings(entry: Summary) -> str:
     listed = [
         f"{name}={f'{value:g}' if isinstance(value, float) else value}"
         + "†" * (name in entry["at_edge"])
@@ -214,5 +197,6 @@ def _settings(entry: Mapping[str, Any]) -> str:
     return ", ".join([*kind, *listed]) or "none"
 
 
-def _sentence_case(name: str) -> str:
+def _heading(metric: str) -> str:
+    name = metric_name(metric)
     return name[0].upper() + name[1:]

@@ -9,15 +9,15 @@ from fedgauge._files import as_json
 from fedgauge.data.federation import Federation
 from fedgauge.errors import FedgaugeError
 from fedgauge.report.exports import write_files
-from fedgauge.report.figures import export_all, figure_style
+from fedgauge.report.figures import figure_files, figure_style
+from fedgauge.report.inspection import figures as draw
 from fedgauge.report.inspection import summary as facts
-from fedgauge.report.inspection.inputs import images_figure, scatter_figure
-from fedgauge.report.inspection.mix import labels_figure, sizes_figure
 from fedgauge.report.page import render
 
 _PAGE, _SUMMARY, _FIGURES = "inspect.html", "inspect.json", "inspect-figures"
 
 
+@figure_style()
 def write_inspection(federation: Federation, summary: dict[str, Any], folder: Path) -> Path:
     """Save the page, the summary and the figures; return the page's path."""
     try:
@@ -27,16 +27,14 @@ def write_inspection(federation: Federation, summary: dict[str, Any], folder: Pa
         raise FedgaugeError(f"cannot write to {folder}: {error.strerror or error}") from error
     # The summary goes first: it marks the other files as ours if this run is cut short.
     write_files({_SUMMARY: as_json(summary)}, folder)
-    with figure_style():
-        figures = {
-            "sizes": sizes_figure(federation),
-            "labels": labels_figure(federation),
-            "clients": scatter_figure(federation),
-            "images": images_figure(federation),
-        }
-        files, embedded = export_all(figures, _FIGURES)
-    page = render("inspection.html", summary=summary, facts=facts, figures=embedded)
-    write_files(files | {_PAGE: page}, folder)
+    figures = {
+        "sizes": draw.sizes_figure(federation),
+        "labels": draw.labels_figure(federation),
+        "clients": draw.scatter_figure(federation),
+        "images": draw.images_figure(federation),
+    }
+    page = render("inspection.html", figures, summary=summary, facts=facts)
+    write_files(figure_files(figures, _FIGURES) | {_PAGE: page}, folder)
     return folder / _PAGE
 
 

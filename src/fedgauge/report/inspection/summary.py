@@ -6,6 +6,7 @@ import numpy as np
 
 from fedgauge._files import FORMAT
 from fedgauge._words import counted
+from fedgauge.data.arrays import NO_LABEL
 from fedgauge.data.federation import Federation
 from fedgauge.data.heterogeneity import Diagnosis
 from fedgauge.report.text_table import Row, TextTable
@@ -42,7 +43,7 @@ def _client(federation: Federation, position: int) -> dict[str, Any]:
     sizes = {part: int(split.sizes[position]) for part, split in federation.parts.items()}
     y = federation.train[name][1]
     if federation.task == "classification":
-        labels, counts = np.unique(y, return_counts=True)
+        labels, counts = np.unique(y[y != NO_LABEL], return_counts=True)
         held = {federation.class_names[k]: int(n) for k, n in zip(labels, counts, strict=True)}
         return {"name": name, **sizes, "labels": held}
     values = federation.target_scale.restore(y)

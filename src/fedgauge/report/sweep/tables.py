@@ -1,4 +1,4 @@
-"""A sweep's points, arranged and worded for figures and tables."""
+"""A sweep's points, arranged for its figures and worded as tables."""
 
 from typing import Any
 

@@ -1,14 +1,23 @@
-"""What the terminal shows of a comparison, a sweep and a dry run."""
+"""What the terminal shows of a study: its progress, its result, its findings or its estimate."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from fedgauge._files import as_json
-from fedgauge._words import counted
-from fedgauge.cli.terminal import say, say_path, show_table
-from fedgauge.report.sweep.points import winners_table
+from fedgauge._words import counted, printable
+from fedgauge.api.publishing import Workspace
+from fedgauge.api.tracking import Tracker
+from fedgauge.cli.terminal import console, say, say_path, show_table
+from fedgauge.execution.watcher import Watcher
+from fedgauge.report.sweep.tables import winners_table
 from fedgauge.report.text_table import Row, TextTable
+from fedgauge.results.folder import FINDINGS
 from fedgauge.results.result import Result
 from fedgauge.studyfile.estimate import Estimate
 from fedgauge.verdict.sentences import (
@@ -20,7 +29,56 @@ from fedgauge.verdict.sentences import (
     metric_name,
 )
 
+if TYPE_CHECKING:
+    from fedgauge.reproduction.findings import Findings
+
 _SWEEP_WARNINGS = 2
+_INKS = {"reproduced": "green", "not reproduced": "red"}
+
+
+class _Bar(Watcher):
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._task = progress.add_task("", total=None)
+        self._expected = self._finished = 0
+
+    def expect(self, trials: int) -> None:
+        self._expected += trials
+
+    def working_on(self, label: str, done: float) -> None:
+        total = max(self._expected, self._finished + 1) if self._expected else None
+        self._progress.update(
+            self._task, description=printable(label), completed=self._finished + done, total=total
+        )
+
+    def finished_trial(self) -> None:
+        self._finished += 1
+
+    def note(self, message: str) -> None:
+        self._progress.console.print(printable(message), soft_wrap=True)
+
+
+@contextmanager
+def watched_workspace(
+    out: Path, threads: int | None, ray: str | None = None, trackers: Sequence[Tracker] = ()
+) -> Iterator[Workspace]:
+    """With a progress bar on standard error, if that is a terminal."""
+    errors = console(stderr=True)
+    label = TextColumn("{task.description:<16}", markup=False)
+    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(
+        *columns,
+        console=errors,
+        transient=True,
+        disable=not errors.is_terminal,
+        refresh_per_second=4,
+    ) as progress:
+        bar = _Bar(progress)
+        try:
+            yield Workspace(out, threads, bar, ray, trackers)
+        except KeyboardInterrupt:
+            bar.note("Interrupted. Finished trials are kept; repeat the command to resume.")
+            raise
 
 
 def show_result(result: Result, *, json_only: bool = False) -> None:
@@ -51,14 +109,16 @@ def _scores(summary: Summary) -> TextTable:
     metric, has_unseen = summary["metric"], summary["unseen_clients"] > 0
 
     def cells(entry: Summary, global_score: float | None, *, with_gain: bool = True) -> list[str]:
-        scores = [entry["score"], global_score, *[entry["unseen"]["score"]] * has_unseen]
+        scores = [entry["score"], global_score, *([entry["unseen"]["score"]] if has_unseen else [])]
         gains = [format_gain(entry["gain"], metric), format_interval(entry["interval"], metric)]
         return [*map(format_score, scores), *(gains if with_gain else ["", ""])]
 
     rows = []
     for label, entry in {**summary["algorithms"], **summary["references"]}.items():
-        own = cells(entry, entry["global_score"], with_gain=label != "separate")
-        own = [*own, str(entry["rounds"] or "")] if entry["status"] == "ok" else [entry["status"]]
+        own = [entry["status"]]
+        if entry["status"] == "ok":
+            own = cells(entry, entry["global_score"], with_gain=label != "separate")
+            own.append(str(entry.get("rounds") or ""))
         rows.append(Row(label, own, is_chosen=label == summary["recommended"]))
     if summary["method"].get("folds", 1) > 1 and (chosen := summary["federation"]):
         # The verdict's figures match no single row, since each fold chose for itself.
@@ -71,6 +131,18 @@ def _scores(summary: Summary) -> TextTable:
     )
     scores = ["Personal", "Global", *["Unseen"] * has_unseen]
     return TextTable(["Algorithm", *scores, "Gain", "95% interval", "Rounds"], rows, caption)
+
+
+def show_findings(findings: "Findings", folder: Path) -> None:
+    say(findings.title, style="bold")
+    say(f"{findings.scale}.", "", style="dim")
+    for claim in findings.claims:
+        say(f"{claim.verdict.capitalize()}: {claim.says}", style=_INKS.get(claim.verdict, ""))
+        for check in claim.checks:
+            say(f"    {check.what}: {check.measured}; claimed {check.claimed}", style="dim")
+    for table in findings.tables:
+        show_table(table.as_text())
+    say_path("Figures", folder / FINDINGS / "findings.html")
 
 
 def show_estimate(estimate: Estimate, *, json_only: bool) -> None:

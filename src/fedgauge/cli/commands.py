@@ -1,0 +1,199 @@
+"""The commands that make a result folder, and those that use one."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgauge._files import write_atomically
+from fedgauge._words import printable
+from fedgauge.cli.table_options import Given, as_flags, given, with_table_options
+from fedgauge.errors import FedgaugeError
+
+TableArgument = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="CSV, TSV, Parquet, xlsx, or a folder of them.")
+]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A result folder.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a study's setting. Repeatable."),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        show_default="a folder in results/",
+        help="The result folder. Repeating a command with the same one resumes it.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print summary.json alone.")]
+Threads = Annotated[
+    int | None,
+    typer.Option(min=1, show_default="all", help="The most cores to use; 1 means one process."),
+]
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="auto|ADDRESS", help="Spread the trials over a Ray cluster."),
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Check the study, and estimate its runs, time and memory.")
+]
+TensorBoard = Annotated[
+    bool, typer.Option("--tensorboard", help="Log each trial's curves in DIR/trials/tensorboard.")
+]
+
+
+@with_table_options
+def compare(
+    source: TableArgument,
+    *,
+    roles: Given,
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", show_default="accuracy or rmse", help="See `fedgauge list`."),
+    ] = None,
+    min_gain: Annotated[
+        float,
+        typer.Option(
+            metavar="GAIN", help="The least gain worth federating for: 0.01 is one point."
+        ),
+    ] = 0.0,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Repeats of the whole procedure.")] = 1,
+    algorithms: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", show_default="one of each family", help="See `fedgauge list`."),
+    ] = None,
+    rounds: Annotated[
+        int | None,
+        typer.Option(metavar="N", show_default="by the data's size", help="The most rounds."),
+    ] = None,
+    out: Out = None,
+    as_json: AsJson = False,
+    threads: Threads = None,
+    hints: Given,
+) -> None:
+    """Say whether federating a table's clients beats training alone, and how to do it."""
+    from fedgauge.api.comparing import compare_in
+    from fedgauge.cli.showing import show_result, watched_workspace
+
+    listed = None if algorithms is None else [name.strip() for name in algorithms.split(",")]
+    options = roles | hints | given(metric=metric, rounds=rounds)
+    repeats = seeds if seeds > 1 else None
+    others = given(algorithms=algorithms, min_gain=min_gain or None, seeds=repeats)
+    command = shlex.join(["fedgauge", "compare", str(source), *as_flags(options | others)])
+    with watched_workspace(_result_folder(out, source), threads) as space:
+        result = compare_in(space, command, source, None, listed, min_gain, seeds, **options)
+    show_result(result, json_only=as_json)
+
+
+def run(
+    study: Annotated[Path, typer.Argument(help="A study file, or an earlier summary.json.")],
+    overrides: Overrides = None,
+    out: Out = None,
+    as_json: AsJson = False,
+    threads: Threads = None,
+    ray: Ray = None,
+    dry_run: DryRun = False,
+    tensorboard: TensorBoard = False,
+) -> None:
+    """Run a study or a sweep: tune the algorithms, repeat them over seeds, and compare them."""
+    from fedgauge.api.studies import estimate_study, run_in
+    from fedgauge.api.tracking import tensorboard_tracker
+    from fedgauge.cli.showing import show_estimate, show_result, watched_workspace
+
+    folder, changes = _result_folder(out, study), overrides or []
+    if dry_run:
+        show_estimate(estimate_study(study, changes, folder, threads), json_only=as_json)
+        return
+    trackers = [tensorboard_tracker(folder)] if tensorboard else []
+    with watched_workspace(folder, threads, ray, trackers) as space:
+        result = run_in(space, study, changes)
+    show_result(result, json_only=as_json)
+
+
+def demo(
+    overrides: Overrides = None, out: Out = None, as_json: AsJson = False, threads: Threads = None
+) -> None:
+    """Compare four algorithms on scikit-learn's handwritten digits, offline."""
+    from fedgauge.api.studies import DEMO
+
+    run(DEMO, overrides, out, as_json, threads)
+
+
+def reproduce(
+    name: Annotated[str, typer.Argument(help="An experiment from `fedgauge list experiments`.")],
+    scale: Annotated[
+        str,
+        typer.Option(
+            metavar="quick|paper", help="A minute or two, or the paper's size: minutes to hours."
+        ),
+    ] = "quick",
+    overrides: Overrides = None,
+    out: Out = None,
+    as_json: AsJson = False,
+    threads: Threads = None,
+    ray: Ray = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Run a published experiment, and set its claims beside what was measured."""
+    from fedgauge.api.reproducing import Reproduction
+    from fedgauge.api.studies import estimate_study, run_in
+    from fedgauge.cli.showing import show_estimate, show_findings, show_result, watched_workspace
+
+    asked = Reproduction(name, scale, overrides or [])
+    asked.check_changes()
+    study, changes = asked.study, asked.overrides
+    folder = out or Path("results") / f"{name}-{scale}"
+    if dry_run:
+        show_estimate(estimate_study(study, changes, folder, threads), json_only=as_json)
+        return
+    with watched_workspace(folder, threads, ray) as space:
+        result = run_in(space, study, changes, asked.command)
+    findings = asked.publish(result, folder)
+    if as_json:
+        show_result(result, json_only=True)
+    else:
+        show_findings(findings, folder)
+
+
+@with_table_options
+def predict(
+    folder: Folder,
+    source: TableArgument,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", show_default="standard output", help="A new CSV file."),
+    ] = None,
+    *,
+    dialect: Given,
+) -> None:
+    """Score new rows with their client's model; an unknown client gets the global model."""
+    from fedgauge.data.tables.options import dialect_of
+    from fedgauge.report.exports import as_csv
+    from fedgauge.results.model_files import SavedModels
+    from fedgauge.results.prediction import predict_table
+
+    if out is not None and out.exists():
+        raise FedgaugeError(f"{out} exists; remove it or choose another name")
+    saved = SavedModels.read(folder / "models")
+    predictions, warnings = predict_table(saved, source, dialect_of(dialect))
+    for warning in warnings:
+        print(printable(f"Warning: {warning}"), file=sys.stderr)
+    if out is None:
+        sys.stdout.buffer.write(as_csv(predictions))
+    else:
+        write_atomically(out, as_csv(predictions))
+
+
+def report(folder: Folder) -> None:
+    """Draw a saved result's report, figures, tables and findings again."""
+    from fedgauge.api.redrawing import redraw
+    from fedgauge.cli.showing import show_result
+
+    show_result(redraw(folder))
+
+
+def _result_folder(out: Path | None, source: Path) -> Path:
+    return out or Path("results") / (source.resolve().stem or "study")

@@ -1,0 +1,73 @@
+"""Joins the figures, tables and words of a comparison or a sweep into its files or its view."""
+
+from typing import Any
+
+import tomli_w
+
+from fedgauge.report.comparison import tables as comparison
+from fedgauge.report.comparison import wording
+from fedgauge.report.comparison.curves import Curves
+from fedgauge.report.comparison.intervals import verdict_figures
+from fedgauge.report.comparison.wording import Tables, verdict_gains
+from fedgauge.report.exports import Files, as_csv, as_latex
+from fedgauge.report.figures import figure_files, figure_style
+from fedgauge.report.page import render
+from fedgauge.report.sweep import tables as sweep
+from fedgauge.report.sweep.figures import sweep_figures
+from fedgauge.report.switch import switch_figures
+from fedgauge.verdict import sentences
+from fedgauge.verdict.sentences import Summary
+
+
+@figure_style()
+def report_files(summary: Summary, tables: Tables) -> Files:
+    """`report.html`, the figures, and the tables as CSV and LaTeX."""
+    values = _values(summary, tables)
+    if "sweep" in summary:
+        figures = sweep_figures(summary)
+        page = render("sweep.html", figures, study=tomli_w.dumps(summary["study"]), **values)
+        latex = {
+            "winners": as_latex(sweep.winners_table(summary), long=True),
+            "algorithms": as_latex(sweep.gains_table(summary), long=True),
+        }
+        # This one has a row for each point, algorithm, seed, round and client.
+        tables = {name: tables[name] for name in tables if name != "clients"}
+    else:
+        curves, gains = Curves(summary, tables["rounds"]), values["gains"]
+        figures = verdict_figures(summary, gains) | curves.figures()
+        figures |= switch_figures(summary["switch_curve"])
+        page = render("comparison.html", figures, curves=curves, **values)
+        latex = {
+            "algorithms": as_latex(comparison.scores_table(summary, with_gains=True)),
+            "gains": as_latex(comparison.clients_table(summary, gains), long=True),
+        }
+    return {
+        **figure_files(figures, "figures"),
+        **{f"tables/{name}.csv": as_csv(table) for name, table in tables.items()},
+        **{f"tables/{name}.tex": text for name, text in latex.items()},
+        "report.html": page,
+    }
+
+
+@figure_style()
+def notebook_view(summary: Summary, tables: Tables) -> str:
+    """The verdict, its figures and the scores, as a piece of HTML."""
+    values = _values(summary, tables)
+    if "sweep" in summary:
+        return render("sweep/notebook.html", sweep_figures(summary), **values)
+    return render("comparison/notebook.html", verdict_figures(summary, values["gains"]), **values)
+
+
+def _values(summary: Summary, tables: Tables) -> dict[str, Any]:
+    if "sweep" in summary:
+        return {"summary": summary, "tables": sweep}
+    gains = verdict_gains(tables)
+    return {
+        "summary": summary,
+        "metric": sentences.metric_name(summary["metric"]),
+        "gains": gains,
+        "outcomes": gains["outcome"].value_counts().to_dict() if len(gains) else {},
+        "tables": comparison,
+        "wording": wording,
+        "sentences": sentences,
+    }
