@@ -22,7 +22,7 @@ from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
 from fedgauge.execution.runner import Runner
-from fedgauge.scoring.jackknife import Jackknife
+from fedgauge.scoring.gains import Jackknife
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Predictions
 from fedgauge.selection.folds import for_table

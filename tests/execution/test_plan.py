@@ -1,4 +1,4 @@
-from fedgauge.execution.plan import carry_out, together
+from fedgauge.execution.trial import carry_out, together
 
 
 def echo(item, stages=1):

@@ -72,7 +72,7 @@ def test_what_a_worker_cannot_do_is_done_here(monkeypatch):
 @pytest.mark.parametrize(("threads", "start_up"), [(1, 0), (4, 10**6)])
 def test_no_worker_starts_for_one_thread_or_little_work(threads, start_up, monkeypatch):
     monkeypatch.setattr(local, "START_UP_SECONDS", start_up)
-    monkeypatch.setattr(local, "Workers", lambda count: pytest.fail("a worker was started"))
+    monkeypatch.setattr(local, "start_workers", lambda count: pytest.fail("a worker started"))
     base = cases.trial()
     trials = [cases.trial(data=base.sites.gathered(), seed=s) for s in (0, 1, 2, 1)]
     watcher = cases.Notes()

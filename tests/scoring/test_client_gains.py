@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedgauge.scoring.gains import client_gains
-from fedgauge.scoring.jackknife import Jackknife
+from fedgauge.scoring.gains import Jackknife, client_gains
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Predictions
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedgauge.scoring.gains import client_gains
-from fedgauge.scoring.jackknife import Gain, Jackknife
+from fedgauge.scoring.gains import Gain, Jackknife, client_gains
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Predictions
 from fedgauge.verdict.assessment import decide

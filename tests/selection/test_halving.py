@@ -6,12 +6,11 @@ import pytest
 from execution import cases
 
 import fedgauge as fg
-from fedgauge.execution.plan import carry_out
+from fedgauge.execution.trial import carry_out
 from fedgauge.learners.learner import ModelScore, Outcome
 from fedgauge.scoring.metrics import METRICS
-from fedgauge.selection.attempts import Entrant, Protocol
 from fedgauge.selection.candidate import network_candidate
-from fedgauge.selection.tuning import tune
+from fedgauge.selection.tuning import Entrant, Protocol, tune
 from fedgauge.settings import Settings
 
 RATES = (0.01, 0.03, 0.1, 0.3)

@@ -11,8 +11,8 @@ from typing import Any
 from fedgauge.api.tracking import Tracker
 from fedgauge.data import heterogeneity
 from fedgauge.errors import FedgaugeError, FedgaugeWarning, check_count
-from fedgauge.execution.plan import Plan, T
 from fedgauge.execution.runner import Runner
+from fedgauge.execution.trial import Plan, T
 from fedgauge.execution.watcher import Watcher
 from fedgauge.results.final_models import fit_final_models
 from fedgauge.results.folder import claim

@@ -10,7 +10,7 @@ from fedgauge.api.publishing import Workspace, noting_warnings
 from fedgauge.api.tracking import Tracker, tensorboard_tracker, tracked
 from fedgauge.errors import FedgaugeError
 from fedgauge.execution.footprint import allowed_cores
-from fedgauge.execution.plan import Plan, together
+from fedgauge.execution.trial import Plan, together
 from fedgauge.results.folder import ResultFolder
 from fedgauge.results.result import Result
 from fedgauge.selection.procedure import Comparison, Procedure

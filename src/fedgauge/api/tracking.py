@@ -10,8 +10,7 @@ import pandas as pd
 
 from fedgauge._files import writing
 from fedgauge.errors import FedgaugeError
-from fedgauge.execution.plan import Plan, T
-from fedgauge.execution.trial import Trial
+from fedgauge.execution.trial import Plan, T, Trial
 from fedgauge.learners.learner import Outcome
 from fedgauge.learners.plain import field_values
 from fedgauge.verdict.sentences import point_text

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing, contextmanager, suppress
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -15,10 +16,10 @@ from fedgauge.execution.footprint import allowed_cores, processes_for
 from fedgauge.execution.identity import BUILD
 from fedgauge.execution.stack import TrialStack, divide
 from fedgauge.execution.store import TrialStore, run_and_store
-from fedgauge.execution.transport import parcel
+from fedgauge.execution.transport import loaded_build, parcel, run_parcel
 from fedgauge.execution.trial import Trial
 from fedgauge.execution.watcher import Watcher
-from fedgauge.execution.workers import Workers
+from fedgauge.execution.workers import start_workers
 from fedgauge.learners.learner import Outcome
 from fedgauge.training.loop import Runtime
 
@@ -27,16 +28,14 @@ START_UP_SECONDS = 3.0
 _GLANCE_SECONDS = 0.3
 """Of training, before its pace is trusted."""
 
-_Waiting = SimpleQueue[Trial | None]
-_Returned = SimpleQueue[tuple[Trial, Outcome | BaseException]]
-
 
 class LocalBackend:
     def __init__(self, store: TrialStore | None, watcher: Watcher, threads: int | None) -> None:
         self._store, self._watcher = store, watcher
         self.slots = threads or allowed_cores()
-        self._waiting, self._returned = _Waiting(), _Returned()
-        self._workers: Workers | None = None
+        self._waiting: SimpleQueue[Trial | None] = SimpleQueue()
+        self._returned: SimpleQueue[tuple[Trial, Outcome | BaseException]] = SimpleQueue()
+        self._workers: Any = None
         self._seconds = self._trials_done = 0.0
         self._has_explained = False
         self._libraries = ThreadpoolController()
@@ -120,41 +119,42 @@ class LocalBackend:
             return
         self.slots = processes_for(trial, self.slots)
         try:
-            self._workers = Workers(self.slots - 1) if self.slots > 1 else None
+            self._workers = start_workers(self.slots - 1) if self.slots > 1 else None
         except (OSError, NotImplementedError) as error:  # The system has no semaphores.
             self._watcher.note(f"A worker process could not start: {error}")
             self.slots = 1
         for _ in range(self.slots - 1):
-            arguments = (self._workers, self._waiting, self._returned)
-            threading.Thread(target=self._feed, args=arguments, daemon=True).start()
+            threading.Thread(target=self._feed, args=[self._workers], daemon=True).start()
 
-    def _feed(self, workers: Workers, waiting: _Waiting, returned: _Returned) -> None:
+    def _feed(self, workers: Any) -> None:
         """A thread for each worker, so that none idles while this process trains."""
         try:
-            workers.wait_for_one(BUILD)
+            if workers.submit(loaded_build).result() != BUILD:
+                raise RuntimeError("fedgauge's files have changed since this process started")
         except Exception as error:  # It has taken no trial, so the others do them all.
-            if waiting is self._waiting:
+            if self._workers:
                 self._watcher.note(f"A worker process could not start: {error}")
             return
-        while (trial := waiting.get()) is not None:
+        while (trial := self._waiting.get()) is not None:
             try:
-                outcome, notes = workers.run(trial, parcel(trial), self._store)
+                job = (run_parcel, parcel(trial), trial.key, self._store, trial.sites.fingerprint)
+                found = workers.submit(*job, None).result()  # Data goes only where it is lacking.
+                outcome, notes = found or workers.submit(*job, trial.sites.gathered()).result()
             except BaseException as error:  # The user's code can raise anything, or exit.
-                returned.put((trial, error))
-                if isinstance(error, BrokenExecutor) or waiting is not self._waiting:
+                self._returned.put((trial, error))
+                if isinstance(error, BrokenExecutor) or not self._workers:
                     return
             else:
                 for note in notes:
                     self._watcher.note(note)
-                returned.put((trial, outcome))
+                self._returned.put((trial, outcome))
 
     def close(self) -> None:
-        waiting, workers = self._waiting, self._workers
-        self._waiting, self._returned, self._workers = _Waiting(), _Returned(), None
+        workers, self._workers = self._workers, None
         if workers:
             for _ in range(self.slots):
-                waiting.put(None)
-            workers.stop()
+                self._waiting.put(None)
+            workers.shutdown(kill_workers=True)
 
 
 def _repeatable(engine: Engine) -> Engine:

@@ -4,10 +4,9 @@ from collections.abc import MutableMapping
 from weakref import WeakValueDictionary
 
 from fedgauge.execution.local import LocalBackend
-from fedgauge.execution.plan import Plan, T, carry_out
 from fedgauge.execution.ray_cluster import RayBackend
 from fedgauge.execution.store import TrialStore
-from fedgauge.execution.trial import Trial
+from fedgauge.execution.trial import Plan, T, Trial, carry_out
 from fedgauge.execution.watcher import Watcher
 from fedgauge.learners.learner import Outcome
 
@@ -34,13 +33,10 @@ class Runner:
         """It runs `slots` trials at once, and yields each once it has ended and is stored."""
 
     def carry_out(self, plan: Plan[T]) -> T:
-        try:
-            return carry_out(plan, self._run_stage)
-        except BaseException:
-            self.close()
-            raise
+        return carry_out(plan, self._run_stage)
 
     def close(self) -> None:
+        """Abandon what is running, and release the processes."""
         self.backend.close()
 
     def _run_stage(self, trials: list[Trial]) -> list[Outcome]:

@@ -21,6 +21,7 @@ from fedgauge.training.checkpoint_format import Packed, pack, unpack
 from fedgauge.training.loop import Runtime
 
 CHECKPOINT_SECONDS = 30.0
+Report = Callable[[str], None]
 
 
 class TrialStore:
@@ -28,34 +29,27 @@ class TrialStore:
         self._folder = folder.absolute()
         self.checkpoint_seconds = CHECKPOINT_SECONDS
 
-    def _path(self, key: str) -> Path:
-        return self._folder / f"{key}.safetensors"
-
-    def _checkpoint_path(self, key: str) -> Path:
-        return self._folder / f"{key}.checkpoint.safetensors"
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.safetensors"
 
     def put(self, key: str, outcome: Outcome) -> None:
         _write(self._path(key), pack(outcome))
         with writing(self._folder):
-            self._checkpoint_path(key).unlink(missing_ok=True)
+            self._path(f"{key}.checkpoint").unlink(missing_ok=True)
 
-    def get(self, key: str, report: Callable[[str], None]) -> Outcome | None:
+    def get(self, key: str, report: Report) -> Outcome | None:
         found = _read(self._path(key), report)
         return unpack(found, torch.device("cpu"), Outcome, ModelScore) if found else None
 
     def put_checkpoint(self, key: str, checkpoint: Packed) -> None:
-        _write(self._checkpoint_path(key), checkpoint)
+        _write(self._path(f"{key}.checkpoint"), checkpoint)
 
-    def get_checkpoint(self, key: str, report: Callable[[str], None]) -> Packed | None:
-        return _read(self._checkpoint_path(key), report)
+    def get_checkpoint(self, key: str, report: Report) -> Packed | None:
+        return _read(self._path(f"{key}.checkpoint"), report)
 
 
 def run_and_store(
-    trial: Trial,
-    key: str,
-    store: TrialStore | None,
-    report: Callable[[str], None],
-    runtime: Runtime,
+    trial: Trial, key: str, store: TrialStore | None, report: Report, runtime: Runtime
 ) -> Outcome:
     """From the trial's checkpoint if it has one, saving another now and then."""
     if store is None:
@@ -74,7 +68,7 @@ def _write(path: Path, content: Packed) -> None:
     write_atomically(path, save(content.arrays, header))
 
 
-def _read(path: Path, report: Callable[[str], None]) -> Packed | None:
+def _read(path: Path, report: Report) -> Packed | None:
     if not path.exists():
         return None
     try:

@@ -15,10 +15,13 @@ import torch
 from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeWarning
 from fedgauge.execution.footprint import data_bytes
-from fedgauge.execution.identity import is_own
+from fedgauge.execution.identity import BUILD, is_own
+from fedgauge.execution.store import TrialStore, run_and_store
 from fedgauge.execution.trial import Trial
+from fedgauge.learners.learner import Outcome
 from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.sites.sites import Sites
+from fedgauge.training.loop import Runtime
 
 _REGISTRY_LOCK = threading.Lock()
 _DATA_KEPT = 2**29
@@ -80,3 +83,19 @@ def opened(sent: bytes, sites: Sites) -> Iterator[Trial]:
         # The sender has seen these when it rehearsed the trial.
         warnings.simplefilter("ignore", FedgaugeWarning)
         yield Trial(label, sites, learner, scorer)
+
+
+def loaded_build() -> str:
+    """In a worker, answering this imports all that a trial needs."""
+    return BUILD
+
+
+def run_parcel(
+    sent: bytes, key: str, store: TrialStore | None, fingerprint: str, offered: Federation | None
+) -> tuple[Outcome, list[str]] | None:
+    """In a worker: the outcome and notes for the user, or None if it lacks the data."""
+    if (sites := remembered(fingerprint, offered)) is None:
+        return None
+    notes: list[str] = []
+    with opened(sent, sites) as trial:
+        return run_and_store(trial, key, store, notes.append, Runtime(threads=1)), notes

@@ -1,7 +1,6 @@
 """Whatever can be fitted to sites, and so can be a candidate: networks, guesses, boosted trees."""
 
-from fedgauge.learners.learner import Fitted, Learner
-from fedgauge.learners.linear import Linear
+from fedgauge.learners.learner import Fitted, Learner, Linear
 from fedgauge.learners.network import NetworkLearner
 
 __all__ = ["Fitted", "Learner", "Linear", "NetworkLearner"]

@@ -6,13 +6,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import torch
 from torch import nn
 
+from fedgauge import models
 from fedgauge.data.split import Array
 from fedgauge.errors import FedgaugeError
 from fedgauge.learners.plain import field_values, plain_fields
 from fedgauge.scoring.metrics import Scorer
 from fedgauge.scoring.predictions import MODELS, Model, Predictions
+from fedgauge.sites.questions import flat
 from fedgauge.sites.sites import Sites
 from fedgauge.training.loop import Runtime
 
@@ -73,15 +76,15 @@ class Fitted(ABC):
 
     def outcome(self, sites: Sites, scorer: Scorer) -> Outcome:
         predictors = {"personal": self.predict, "global": lambda x, _: self.predict(x, None)}
-        models, training = {}, len(sites.about.clients)
+        scores, training = {}, len(sites.about.clients)
         for model in MODELS if self.has_global_model else MODELS[1:]:
             held, test = (sites.predict(predictors[model], part) for part in ("validation", "test"))
             if any(np.any(each.diverged[:training]) for each in (held, test) if each):
                 return Outcome({}, diverged_round=self.rounds)
             validation = scorer.overall(held.clients(0, training)) if held else None
             costs = self.rounds, self.gradient_evaluations, self.bytes_sent
-            models[model] = ModelScore(*costs, validation, test)
-        return Outcome(models)
+            scores[model] = ModelScore(*costs, validation, test)
+        return Outcome(scores)
 
 
 class Learner(ABC):
@@ -134,3 +137,26 @@ class Learner(ABC):
     def described(self) -> dict[str, Any]:
         """Its own settings, as a study file would give them."""
         return plain_fields(self)
+
+
+@dataclass(frozen=True)
+class Linear(Fitted):
+    """For learners that solve for coefficients: `[inputs + 1, outputs]`, the intercepts last."""
+
+    shared: Array
+    personal: Mapping[str, Array] = field(default_factory=dict)
+    """For the clients that do not use the shared ones."""
+
+    def _coefficients(self, client: str | None) -> Array:
+        return self.shared if client is None else self.personal.get(client, self.shared)
+
+    def predict(self, x: Array, client: str | None) -> Array:
+        coefficients = self._coefficients(client)
+        outputs: Array = flat(x) @ coefficients[:-1] + coefficients[-1]
+        return outputs
+
+    def module(self, client: str | None) -> nn.Module:
+        coefficients = torch.tensor(self._coefficients(client))
+        module = models.linear(len(coefficients) - 1, coefficients.shape[1])
+        module[-1].load_state_dict({"weight": coefficients[:-1].T, "bias": coefficients[-1]})
+        return module.eval()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgauge.data.split import Array
-from fedgauge.scoring.jackknife import half_width, mean_of_defined
+from fedgauge.scoring.gains import half_width, mean_of_defined
 
 NOTHING = np.full((1, 1), np.nan)
 """Stands for the scores of a run that was not made, and makes any difference missing too."""

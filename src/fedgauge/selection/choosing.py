@@ -9,9 +9,8 @@ import numpy as np
 
 from fedgauge.learners import Learner
 from fedgauge.scoring.predictions import Model
-from fedgauge.selection.attempts import Attempt, Protocol
 from fedgauge.selection.folds import Fold
-from fedgauge.selection.tuning import Tuned
+from fedgauge.selection.tuning import Attempt, Protocol, Tuned
 from fedgauge.sites.sites import Overview
 
 

@@ -5,16 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from fedgauge.execution.plan import Plan, together
-from fedgauge.execution.trial import Trial
+from fedgauge.execution.trial import Plan, Trial, together
 from fedgauge.learners import NetworkLearner
 from fedgauge.learners.learner import Outcome
 from fedgauge.scoring.predictions import MODELS, Model, Predictions
-from fedgauge.selection.attempts import Entrant, Protocol
 from fedgauge.selection.candidate import Candidate, Maker
 from fedgauge.selection.choosing import Pick, best, mean_of, noise, simpler_unless_beaten
 from fedgauge.selection.folds import Fold
-from fedgauge.selection.tuning import Tuned, tune
+from fedgauge.selection.tuning import Entrant, Protocol, Tuned, tune
 from fedgauge.sites.sites import Sites
 
 FORM_TRIALS = 2

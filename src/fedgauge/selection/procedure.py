@@ -10,16 +10,15 @@ from typing import Any
 from fedgauge._explaining import explained
 from fedgauge.data import Federation
 from fedgauge.execution.footprint import data_bytes
-from fedgauge.execution.plan import Plan, together
+from fedgauge.execution.trial import Plan, together
 from fedgauge.learners.learner import Role
 from fedgauge.scoring.metrics import Scorer
 from fedgauge.scoring.predictions import MODELS, Repeats
-from fedgauge.selection.attempts import Attempt, Protocol
 from fedgauge.selection.candidate import Candidate
 from fedgauge.selection.choosing import Pick, best, consensus, simpler_unless_beaten
 from fedgauge.selection.folds import Design, Fold
 from fedgauge.selection.one_fold import FORM_TRIALS, FoldResult, FoldRun
-from fedgauge.selection.tuning import Tuned
+from fedgauge.selection.tuning import Attempt, Protocol, Tuned
 
 _BYTES_AT_ONCE = 2**26
 """Small folds run side by side, which keeps workers busy. Large ones take turns."""
@@ -141,12 +140,9 @@ class Procedure:
         )
 
     def _contender(self, candidate: Candidate, results: list[FoldResult]) -> Contender:
-        label = candidate.label
+        label, join = candidate.label, self.design.join
         picks = [result.picks.get((label, "personal")) for result in results]
         pick = consensus(picks)
         tuned = pick.tuned if pick else results[picks.index(None)].tuned.get(label)
-        global_, personal = (
-            self.design.join([result.tests.get((label, model), []) for result in results])
-            for model in MODELS
-        )
+        global_, personal = (join([r.tests.get((label, m), []) for r in results]) for m in MODELS)
         return Contender(label, candidate.role, personal, global_, pick, tuned, candidate.skipped)

@@ -16,7 +16,6 @@ from fedgauge.errors import FedgaugeError, check_choice, check_count
 from fedgauge.learners import Learner
 from fedgauge.learners.references import Classic, WithClientIds
 from fedgauge.scoring.metrics import METRICS
-from fedgauge.selection.attempts import Protocol
 from fedgauge.selection.candidate import (
     Candidate,
     ModelMaker,
@@ -27,6 +26,7 @@ from fedgauge.selection.candidate import (
 )
 from fedgauge.selection.folds import Design
 from fedgauge.selection.procedure import Procedure
+from fedgauge.selection.tuning import Protocol
 from fedgauge.settings import Settings
 from fedgauge.sites.sites import Overview
 from fedgauge.switch import Auto

@@ -20,7 +20,6 @@ from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.learners import Learner, NetworkLearner
 from fedgauge.learners.plain import field_values
 from fedgauge.models.seeding import seeded
-from fedgauge.selection.attempts import Protocol
 from fedgauge.selection.candidate import (
     Candidate,
     ModelMaker,
@@ -30,6 +29,7 @@ from fedgauge.selection.candidate import (
 )
 from fedgauge.selection.folds import as_given
 from fedgauge.selection.procedure import Procedure
+from fedgauge.selection.tuning import Protocol
 from fedgauge.settings import Participation, Settings
 from fedgauge.studyfile.imports import call_factory, import_object
 from fedgauge.studyfile.spec import Study, TrainingSection
@@ -105,11 +105,10 @@ def candidates_of(study: Study, model: ModelMaker) -> list[Candidate]:
 def _settings(study: Study) -> Settings:
     given = study.training.model_dump(exclude={"lr", "match"})
     clients = [given.pop(key) for key in ("participation", "availability", "dropout", "stragglers")]
-    given |= {
-        "batch_size": _as_argument("batch_size", given["batch_size"]),
-        "loss": _name_or_code(given["loss"], study.folder),
-        "metric": _name_or_code(study.metric, study.folder),
-    }
+    given["batch_size"] = _as_argument("batch_size", given["batch_size"])
+    for key, name in (("loss", given["loss"]), ("metric", study.metric)):
+        found = import_object(name, study.folder) if name and ":" in name else name
+        given[key] = found() if inspect.isclass(found) else found
     if study.personalization is not None:
         given["personalization"] = _fine_tuning(study.personalization)
     if study.switch is not None:
@@ -126,11 +125,6 @@ def _fine_tuning(table: Any) -> FineTune:
         if not isinstance(table, dict):
             raise FedgaugeError(f"must be one table, such as {{epochs = 5}}, not {table!r}")
         return _construct(FineTune, table)
-
-
-def _name_or_code(given: str | None, folder: Path) -> Any:
-    found = import_object(given, folder) if given and ":" in given else given
-    return found() if inspect.isclass(found) else found
 
 
 def _as_argument(key: str, value: Any) -> Any:

@@ -9,9 +9,8 @@ import numpy as np
 
 from fedgauge.execution.footprint import data_bytes, peak_memory, processes_for
 from fedgauge.execution.local import START_UP_SECONDS
-from fedgauge.execution.plan import carry_out
 from fedgauge.execution.store import TrialStore
-from fedgauge.execution.trial import Trial
+from fedgauge.execution.trial import Trial, carry_out
 from fedgauge.learners import NetworkLearner
 from fedgauge.learners.learner import ModelScore, Outcome
 from fedgauge.learners.network import StoppedError

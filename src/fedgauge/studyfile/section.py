@@ -67,7 +67,9 @@ class Source(Section):
             federation = data.rotate(federation, angles=self.rotation_angles)
         if self.noise:
             federation = data.add_noise(federation, noise=self.noise, seed=self.seed)
-        federation = self.with_own_labels(federation)
+        # A teacher has made use of the similarity already, to set each client's own.
+        if (alike := self.model_similarity) != 1 and self.source != "teacher":
+            federation = data.shuffle_labels(federation, model_similarity=alike, seed=self.seed)
         if self.swapped_share:
             federation = data.swap_targets(federation, share=self.swapped_share, seed=self.seed)
         if self.drift_phases is not None and self.drift_rounds is not None:
@@ -79,13 +81,6 @@ class Source(Section):
                 seed=self.seed,
             )
         return data.pool_targets(federation) if self.scored_on == "pooled" else federation
-
-    def with_own_labels(self, federation: data.Federation) -> data.Federation:
-        if self.model_similarity == 1:
-            return federation
-        return data.shuffle_labels(
-            federation, model_similarity=self.model_similarity, seed=self.seed
-        )
 
     def arguments(self, *without: str) -> dict[str, Any]:
         """This source's own keys, as the arguments of its function in `fedgauge.data`."""
@@ -117,15 +112,14 @@ class PartitionedSource(Source):
     sorted_share: float | None = None
     size_spread: float | None = None
 
-    def has_client_ids(self) -> bool:
-        return self.source == "leaf" or getattr(self, "client", None) is not None
-
     @model_validator(mode="after")
     def _refuse_keys_of_other_partitions(self) -> Self:
         # A table holds out its own rows, and may name its unseen clients.
-        keys = (Dealing if isinstance(self, HoldoutSource) else Partitioning).__annotations__
-        dealing = self.model_dump(include=set(keys), exclude_none=True)
-        check_dealing(dealing, has_ids=self.has_client_ids())
+        is_table = self.source == "table"
+        keys = set((Partitioning if is_table else Dealing).__annotations__)
+        has_ids = self.source == "leaf" or getattr(self, "client", None) is not None
+        dealing = self.model_dump(include=keys, exclude_none=True)
+        check_dealing(dealing, has_ids=has_ids and not is_table)
         return self
 
 

@@ -43,10 +43,6 @@ class Teacher(Source):
     def read(self) -> data.Federation:
         return data.teacher(model_similarity=self.model_similarity, **self.arguments())
 
-    def with_own_labels(self, federation: data.Federation) -> data.Federation:
-        """Here `model_similarity` has already set each client's teacher."""
-        return federation
-
 
 class PublishedImages(PooledSource):
     @model_validator(mode="before")
@@ -60,9 +56,6 @@ class Table(PartitionedSource):
     """A partition replaces the table's own clients."""
 
     path: StudyPath
-
-    def has_client_ids(self) -> bool:
-        return False
 
     @model_validator(mode="after")
     def _require_partition_by_name(self) -> Self:

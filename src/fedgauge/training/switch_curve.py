@@ -9,8 +9,7 @@ import numpy as np
 from fedgauge.data.split import Array
 from fedgauge.data.splitting.parts import scored_units
 from fedgauge.errors import FedgaugeError
-from fedgauge.scoring.gains import client_gains
-from fedgauge.scoring.jackknife import Jackknife
+from fedgauge.scoring.gains import Jackknife, client_gains
 from fedgauge.scoring.predictions import MODELS, Model
 from fedgauge.sites.evaluator import SCORED_PARTS
 from fedgauge.switch import Auto, Plateau, Switch, Threshold

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-from fedgauge.scoring.gains import ClientGains, client_gains
-from fedgauge.scoring.jackknife import Gain, Jackknife, Scores
+from fedgauge.scoring.gains import ClientGains, Gain, Jackknife, Scores, client_gains
 from fedgauge.scoring.metrics import Scorer, Weighting
 from fedgauge.scoring.predictions import Group, Repeats
 from fedgauge.selection.choosing import Pick, mean_of

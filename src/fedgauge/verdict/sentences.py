@@ -109,7 +109,8 @@ def _what_to_do(summary: Summary) -> str:
         aside = "" if chose_alone else " Validation rows had favoured it."
         return f"Federating, at best with {plan}, {shortfall}.{aside}"
     if summary["verdict"] != "too_close":
-        return f"Use {plan}." + " Validation rows had favoured training alone." * chose_alone
+        aside = " Validation rows had favoured training alone." if chose_alone else ""
+        return f"Use {plan}.{aside}"
     leaning = f"Validation rows favour {'training alone' if chose_alone else plan}."
     if federation["interval"] is None or federation["still_improving"]:
         return leaning

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedgauge._files import FORMAT
 from fedgauge._version import __version__
-from fedgauge.scoring.jackknife import Gain
+from fedgauge.scoring.gains import Gain
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Repeats
 from fedgauge.selection.choosing import Pick
