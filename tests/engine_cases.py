@@ -27,7 +27,7 @@ def draw(examples, sizes, steps, batch_size, seed=0):
     sizes = np.array(sizes)
     keys = np.arange(len(sizes), dtype=np.uint64) + np.uint64(1000 * seed)
     steps = np.broadcast_to(steps, sizes.shape).astype(np.int64)
-    return draw_batches(examples, np.arange(sizes.sum()), sizes, keys, steps, batch_size)
+    return draw_batches(examples, sizes.cumsum() - sizes, sizes, keys, steps, batch_size)
 
 
 @dataclass

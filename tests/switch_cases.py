@@ -4,7 +4,7 @@ import numpy as np
 
 import fedgauge as fg
 from fedgauge.switch.replay import Recording
-from fedgauge.switch.situation import Situation
+from fedgauge.switch.rule import Situation
 
 
 def train(federation, algorithm=None, **options):

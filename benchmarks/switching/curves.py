@@ -13,7 +13,7 @@ from fedgauge.scoring.metrics import mean_score
 from fedgauge.scoring.predictions import MODELS
 from fedgauge.sites.lengths import SHARES
 from fedgauge.switch.replay import Recording
-from fedgauge.switch.situation import Situation
+from fedgauge.switch.rule import Situation
 from fedgauge.training.history import History
 from fedgauge.training.switch_curve import recording_of
 

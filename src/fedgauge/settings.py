@@ -4,17 +4,19 @@ The arguments of `train`, the options of `compare`, the `[training]` keys of a s
 hash that names a trial all come from its fields.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 
 import torch
 
 from fedgauge.algorithms.core import FineTune
+from fedgauge.algorithms.core.checks import Checked, checked
 from fedgauge.algorithms.core.setup import LocalWork
 from fedgauge.data.split import Array
 from fedgauge.engines.losses import LossFunction
 from fedgauge.engines.optimizer import Optimizer
-from fedgauge.errors import FedgaugeError, check_count, check_number
+from fedgauge.errors import FedgaugeError, check_choice, check_number
 from fedgauge.scoring.metrics import MetricChoice
 from fedgauge.switch.rule import Rule
 
@@ -22,9 +24,34 @@ ClassWeights = str | Sequence[float] | Array | torch.Tensor | None
 Schedule = Callable[[int, int], float]
 """From (rounds done, rounds in all) to the factor on the learning rate."""
 
+SCHEDULES: dict[str, Schedule] = {
+    "constant": lambda done, rounds: 1.0,
+    "linear": lambda done, rounds: 1 - done / rounds,
+    "cosine": lambda done, rounds: (1 + math.cos(math.pi * done / rounds)) / 2,
+    "inverse_sqrt": lambda done, rounds: 1 / math.sqrt(1 + done),
+}
+
+
+def resolve_schedule(schedule: str | Schedule) -> Schedule:
+    if callable(schedule):
+        return schedule
+    check_choice("lr_schedule", schedule, SCHEDULES)
+    return SCHEDULES[schedule]
+
 
 @dataclass(frozen=True)
-class Participation:
+class CutShort:
+    """The beginning of a longer run's schedule, rather than all of it compressed."""
+
+    schedule: str | Schedule
+    rounds: int
+
+    def __call__(self, done: int, rounds: int) -> float:
+        return resolve_schedule(self.schedule)(done, self.rounds)
+
+
+@dataclass(frozen=True)
+class Participation(Checked):
     """Who trains in each round, and how much. Pass it to `train` as `participation`.
 
     Each round, some clients are online, and `share` of all clients is sampled from those. Of the
@@ -39,15 +66,14 @@ class Participation:
     availability: float | Mapping[str, float] = 1.0
     """Each client's chance to be online in a round, by name (1 if left out). A single number is
     the lowest chance, and the clients' chances are spread between it and 1."""
-    dropout: float = 0.0
+    dropout: float = checked(0.0, at_least=0, below=1)
     """The chance that a sampled client receives the model but never reports."""
-    stragglers: float = 0.0
+    stragglers: float = checked(0.0, at_least=0, at_most=1)
     """The chance that a sampled client does only a uniformly random part of its steps."""
 
     def __post_init__(self) -> None:
         check_number("participation (a share of the clients)", self.share, above=0, at_most=1)
-        check_number("dropout", self.dropout, at_least=0, below=1)
-        check_number("stragglers", self.stragglers, at_least=0, at_most=1)
+        super().__post_init__()
         given = self.availability
         for chance in given.values() if isinstance(given, Mapping) else [given]:
             check_number("availability", chance, at_least=0, at_most=1)
@@ -58,14 +84,14 @@ Roster = Callable[[int], Iterable[str]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Checked):
     """`fedgauge.train` says what each field means. Bad values are refused here."""
 
-    rounds: int = 400
-    lr: float = 0.05
-    local_epochs: int = 2
-    local_steps: int | None = None
-    batch_size: int | None = 16
+    rounds: int = checked(400, at_least=0)
+    lr: float = checked(0.05, above=0)
+    local_epochs: int = checked(2)
+    local_steps: int | None = checked(None)
+    batch_size: int | None = checked(16)
     optimizer: str = "sgd"
     momentum: float = 0.0
     weight_decay: float = 0.0
@@ -75,19 +101,16 @@ class Settings:
     class_weights: ClassWeights = None
     ignore_label: int | str | None = None
     participation: float | Participation | Roster = 1.0
-    evaluate_every: int | None = None
+    evaluate_every: int | None = checked(None)
     engine: str = "auto"
     device: str | torch.device = "auto"
     personalization: FineTune | None = None
     switch: Rule | None = None
     metric: MetricChoice = None
-    seed: int = 0
+    seed: int = checked(0, at_least=0)
 
     def __post_init__(self) -> None:
-        check_count("rounds", self.rounds, at_least=0)
-        check_count("seed", self.seed, at_least=0)
-        if self.evaluate_every is not None:
-            check_count("evaluate_every", self.evaluate_every)
+        super().__post_init__()
         if not isinstance(self.personalization, FineTune | None):
             raise FedgaugeError(
                 f"personalization must be a fg.FineTune, not {self.personalization!r}"

@@ -9,7 +9,7 @@ from switch_cases import recording
 
 from fedgauge import FedgaugeError
 from fedgauge.switch import RULES, AtRound, Auto, Plateau, Threshold
-from fedgauge.switch.forecast import remaining_gain
+from fedgauge.switch.auto import remaining_gain
 from fedgauge.switch.replay import replay
 
 ROUNDS = np.arange(1, 201)

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
-from fedgauge.algorithms.core.checks import check_flag
+from fedgauge.algorithms.core.checks import checked
 from fedgauge.algorithms.core.rows import as_trained, copy_buffers_, dot
 from fedgauge.engines.optimizer import Optimizer
-from fedgauge.errors import check_number
 
 
 @final
@@ -26,15 +25,11 @@ class APFL(Algorithm):
     which is personal only after them. A `FineTune` starts from m with θ = w instead.
     """
 
-    mixing: float = 0.5
+    mixing: float = checked(0.5, at_least=0, at_most=1)
     """The first value of a."""
-    adaptive: bool = True
+    adaptive: bool = checked(True)
 
     grid: ClassVar[Grid] = {"mixing": (0.25, 0.5, 0.75)}
-
-    def __post_init__(self) -> None:
-        check_number("mixing", self.mixing, at_least=0, at_most=1)
-        check_flag("adaptive", self.adaptive)
 
     def client_state(self, setup: Setup) -> dict[str, Tensor]:
         return {"personal": setup.model, "mixing": setup.model.new_tensor(self.mixing)}

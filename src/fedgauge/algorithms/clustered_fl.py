@@ -9,12 +9,8 @@ import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
-from fedgauge.algorithms.core.checks import warn_reduces
-from fedgauge.algorithms.core.clusters import UNASSIGNED, average_within, best_fit
-from fedgauge.algorithms.core.rows import (
-    as_trained,
-)
-from fedgauge.errors import check_count, check_number
+from fedgauge.algorithms.core.checks import checked, warn_reduces
+from fedgauge.algorithms.core.rows import UNASSIGNED, as_trained, average_within, best_fit
 
 
 @final
@@ -36,27 +32,17 @@ class ClusteredFL(Algorithm):
     whose model has their lowest training loss.
     """
 
-    stationarity: float = 0.4
-    separation: float = 0.7
-    patience: int = 10
-    min_clients: int = 6
-    max_clusters: int = 8
+    stationarity: float = checked(0.4, above=0, at_most=1)
+    separation: float = checked(0.7, at_least=0, below=1)
+    patience: int = checked(10, at_least=0)
+    min_clients: int = checked(6, at_least=3)
+    max_clusters: int = checked(8)
 
+    name = "clustered_fl"
     grid: ClassVar[Grid] = {"separation": (0.5, 0.6, 0.7), "stationarity": (0.2, 0.4, 0.8)}
-    has_global_model: ClassVar[bool] = False
-    needs_every_row: ClassVar[bool] = True
-    allows_server_optimizer: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_number("stationarity", self.stationarity, above=0, at_most=1)
-        check_number("separation", self.separation, at_least=0, below=1)
-        check_count("patience", self.patience, at_least=0)
-        check_count("min_clients", self.min_clients, at_least=3)
-        check_count("max_clusters", self.max_clusters)
-
-    @property
-    def name(self) -> str:
-        return "clustered_fl"
+    has_global_model = False
+    needs_every_row = True
+    allows_server_optimizer = False
 
     def start(self, setup: Setup) -> Shared:
         if round(setup.participation * setup.clients) < self.min_clients:
@@ -100,10 +86,8 @@ class ClusteredFL(Algorithm):
         cosines = (products / norms / norms[:, None]).clamp(-1, 1).cpu().numpy()
         tree = linkage(1 - cosines[np.triu_indices(len(cosines), 1)], method="complete")
         leaving = cut_tree(tree, 2)[:, 0] == 1
-        across, within = (
-            cosines[leaving][:, ~leaving],
-            cosines[np.triu(leaving == leaving[:, None], 1)],
-        )
+        across = cosines[leaving][:, ~leaving]
+        within = cosines[np.triu(leaving == leaving[:, None], 1)]
         if math.sqrt((1 - across.max()) / 2) <= self.separation or within.mean() <= 0:
             return None
         return torch.from_numpy(leaving).to(changes.device)

@@ -8,11 +8,10 @@ from torch import Tensor
 
 from fedgauge import _random
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
-from fedgauge.algorithms.core.rows import (
-    copy_buffers_,
-)
+from fedgauge.algorithms.core.checks import checked
+from fedgauge.algorithms.core.rows import copy_buffers_
 from fedgauge.engines.optimizer import Descent, Stepper
-from fedgauge.errors import FedgaugeError, check_count
+from fedgauge.errors import FedgaugeError
 from fedgauge.models.layout import Entry, Layout
 
 
@@ -31,12 +30,9 @@ class Contextualization(Algorithm):
     The global model has e = 0. Clients that never trained, unseen ones included, fine-tune its b.
     """
 
-    dimension: int = 8
+    dimension: int = checked(8)
 
     grid: ClassVar[Grid] = {"dimension": (2, 8, 32)}
-
-    def __post_init__(self) -> None:
-        check_count("dimension", self.dimension)
 
     def start(self, setup: Setup) -> Shared:
         shape = (self.dimension, _first_bias(setup.layout).size)

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from fedgauge import _random
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Shared, Update
+from fedgauge.algorithms.core.checks import checked
 from fedgauge.algorithms.core.rows import as_trained
 from fedgauge.algorithms.fedavg import FedAvg
 from fedgauge.data.split import expand_ranges
-from fedgauge.errors import check_count, check_number
 
 
 @final
@@ -27,18 +27,11 @@ class DataInterpolation(Algorithm):
     Every client, unseen or not, takes `ratio` epochs of such steps.
     """
 
-    own_share: float = 0.5
-    ratio: int = 5
+    own_share: float = checked(0.5, at_least=0, at_most=1)
+    ratio: int = checked(5)
 
+    name = "data_interpolation"
     grid: ClassVar[Grid] = {"own_share": (0.25, 0.5, 0.75, 0.9)}
-
-    def __post_init__(self) -> None:
-        check_number("own_share", self.own_share, at_least=0, at_most=1)
-        check_count("ratio", self.ratio)
-
-    @property
-    def name(self) -> str:
-        return "data_interpolation"
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         return FedAvg().client_step(server, clients)

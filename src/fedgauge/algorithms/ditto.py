@@ -6,7 +6,7 @@ from typing import ClassVar, final
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
-from fedgauge.errors import check_number
+from fedgauge.algorithms.core.checks import checked
 
 
 @final
@@ -21,12 +21,9 @@ class Ditto(Algorithm):
     training alone. Clients that never trained, unseen ones included, fine-tune w.
     """
 
-    pull: float = 1.0
+    pull: float = checked(1.0, at_least=0)
 
     grid: ClassVar[Grid] = {"pull": (0.01, 0.1, 1.0, 2.0)}
-
-    def __post_init__(self) -> None:
-        check_number("pull", self.pull, at_least=0)
 
     def client_state(self, setup: Setup) -> dict[str, Tensor]:
         return {"personal": setup.model}

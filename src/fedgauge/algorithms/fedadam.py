@@ -8,26 +8,20 @@ import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Grid, Shared
+from fedgauge.algorithms.core.checks import checked
 from fedgauge.algorithms.core.server_optimizer import ServerOptimizer
 from fedgauge.algorithms.fedavg import FedAvg
-from fedgauge.errors import check_number
 
 
 @dataclass(frozen=True)
 class _Adaptive(ServerOptimizer):
-    server_lr: float = 0.01
-    beta1: float = 0.9
-    beta2: float = 0.99
-    tau: float = 0.001
+    server_lr: float = checked(0.01, above=0)
+    beta1: float = checked(0.9, at_least=0, below=1)
+    beta2: float = checked(0.99, at_least=0, below=1)
+    tau: float = checked(0.001, above=0)
     client: Algorithm = FedAvg()  # noqa: RUF009  It is frozen.
 
     grid: ClassVar[Grid] = {"server_lr": (0.003, 0.01, 0.03, 0.1)}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("beta1", self.beta1, at_least=0, below=1)
-        check_number("beta2", self.beta2, at_least=0, below=1)
-        check_number("tau", self.tau, above=0)
 
     @abstractmethod
     def _excess(self, variance: Tensor, squares: Tensor) -> Tensor:

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
-from fedgauge.algorithms.core.rows import (
-    dot,
-)
-from fedgauge.errors import check_number
+from fedgauge.algorithms.core.checks import checked
+from fedgauge.algorithms.core.rows import dot
 
 
 @final
@@ -30,20 +28,15 @@ class FedAMP(Algorithm):
     fine-tunes that mean.
     """
 
-    attention: float = 0.5
-    bandwidth: float = 1.0
-    pull: float = 0.1
+    attention: float = checked(0.5, at_least=0, at_most=1)
+    bandwidth: float = checked(1.0, above=0)
+    pull: float = checked(0.1, at_least=0)
     """λ."""
 
     grid: ClassVar[Grid] = {"attention": (0.1, 0.5, 1.0), "bandwidth": (0.25, 1.0, 4.0)}
-    has_global_model: ClassVar[bool] = False
-    needs_every_row: ClassVar[bool] = True
-    allows_server_optimizer: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_number("attention", self.attention, at_least=0, at_most=1)
-        check_number("bandwidth", self.bandwidth, above=0)
-        check_number("pull", self.pull, at_least=0)
+    has_global_model = False
+    needs_every_row = True
+    allows_server_optimizer = False
 
     def start(self, setup: Setup) -> Shared:
         count = setup.clients

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Grid, Shared
-from fedgauge.algorithms.core.checks import check_flag
+from fedgauge.algorithms.core.checks import checked
 from fedgauge.algorithms.core.server_optimizer import ServerOptimizer
 from fedgauge.algorithms.fedavg import FedAvg
-from fedgauge.errors import check_number
 
 
 @final
@@ -27,17 +26,12 @@ class FedAvgM(ServerOptimizer):
     Every client, unseen or not, is personalized by the rule of `client`.
     """
 
-    server_momentum: float = 0.9
-    server_lr: float = 1.0
-    nesterov: bool = False
+    server_momentum: float = checked(0.9, at_least=0, below=1)
+    server_lr: float = checked(1.0, above=0)
+    nesterov: bool = checked(False)
     client: Algorithm = FedAvg()  # noqa: RUF009  It is frozen.
 
     grid: ClassVar[Grid] = {"server_momentum": (0.5, 0.7, 0.9), "server_lr": (0.3, 1.0)}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("server_momentum", self.server_momentum, at_least=0, below=1)
-        check_flag("nesterov", self.nesterov)
 
     def first_moments(self, parameters: Tensor) -> dict[str, Tensor]:
         return {"velocity": torch.zeros_like(parameters)}

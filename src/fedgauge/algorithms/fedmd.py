@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, final
+from typing import ClassVar, final
 
 import numpy as np
 import torch
@@ -10,9 +10,10 @@ from torch import Tensor
 
 from fedgauge import _random
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
+from fedgauge.algorithms.core.checks import checked
 from fedgauge.data.split import Indices
 from fedgauge.engines.batches import Batches, Examples
-from fedgauge.errors import FedgaugeError, check_count
+from fedgauge.errors import FedgaugeError
 
 _NEWCOMER_EPOCHS = 10
 
@@ -35,15 +36,12 @@ class FedMD(Algorithm):
     consensus for ten epochs and then fine-tune it.
     """
 
-    public_rows: int = 256
+    public_rows: int = checked(256)
 
     grid: ClassVar[Grid] = {"public_rows": (64, 256, 1024)}
-    weighting: ClassVar[Literal["equal"]] = "equal"
-    has_global_model: ClassVar[bool] = False
-    allows_server_optimizer: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_count("public_rows", self.public_rows)
+    weighting = "equal"
+    has_global_model = False
+    allows_server_optimizer = False
 
     def start(self, setup: Setup) -> Shared:
         if setup.federation.task == "classification" and setup.engine.objective.name == "custom":
@@ -51,10 +49,8 @@ class FedMD(Algorithm):
                 "fedmd trains on class probabilities, which a loss of your own may not accept; "
                 "use loss='cross_entropy'"
             )
-        pool, rng = (
-            setup.population.train.index(np.arange(setup.clients)),
-            _random.generator(setup.seed, "public rows"),
-        )
+        pool = setup.population.train.index(np.arange(setup.clients))
+        rng = _random.generator(setup.seed, "public rows")
         public = rng.choice(pool, min(self.public_rows, len(pool)), replace=False)
         return Shared(setup.model, public=torch.from_numpy(public), consensus=setup.model[:0])
 

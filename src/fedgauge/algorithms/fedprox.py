@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, final
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Shared, Update
-from fedgauge.errors import check_number
+from fedgauge.algorithms.core.checks import checked
 
 
 @final
@@ -15,12 +15,9 @@ class FedProx(Algorithm):
     Every client, unseen or not, fine-tunes w without the penalty.
     """
 
-    mu: float = 0.1
+    mu: float = checked(0.1, at_least=0)
 
     grid: ClassVar[Grid] = {"mu": (0.01, 0.1, 1.0)}
-
-    def __post_init__(self) -> None:
-        check_number("mu", self.mu, at_least=0)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         local = clients.descend(server.model, pull=self.mu, anchor=server.model)

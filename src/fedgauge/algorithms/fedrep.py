@@ -6,9 +6,8 @@ from typing import ClassVar, final
 from torch import Tensor
 
 from fedgauge.algorithms.core import Clients, Grid, Setup, Shared
-from fedgauge.algorithms.core.checks import warn_without_body
+from fedgauge.algorithms.core.checks import checked, warn_without_body
 from fedgauge.algorithms.core.partly_shared import PartlyShared
-from fedgauge.errors import check_count
 from fedgauge.models.layout import Layout
 
 
@@ -23,12 +22,9 @@ class FedRep(PartlyShared):
     Clients that never trained, unseen ones included, fine-tune the initial head on φ.
     """
 
-    head_ratio: int = 2
+    head_ratio: int = checked(2)
 
     grid: ClassVar[Grid] = {"head_ratio": (1, 2, 5)}
-
-    def __post_init__(self) -> None:
-        check_count("head_ratio", self.head_ratio)
 
     def private(self, layout: Layout) -> Tensor:
         return layout.head

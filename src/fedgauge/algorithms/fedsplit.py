@@ -6,7 +6,7 @@ from typing import ClassVar, final
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
-from fedgauge.errors import check_number
+from fedgauge.algorithms.core.checks import checked
 
 
 @final
@@ -24,13 +24,10 @@ class FedSplit(Algorithm):
     Every client, unseen or not, fine-tunes w without the penalty.
     """
 
-    pull: float = 0.1
+    pull: float = checked(0.1, above=0)
 
     grid: ClassVar[Grid] = {"pull": (0.01, 0.1, 1.0)}
-    allows_server_optimizer: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_number("pull", self.pull, above=0)
+    allows_server_optimizer = False
 
     def client_state(self, setup: Setup) -> dict[str, Tensor]:
         return {"z": setup.model}

@@ -1,14 +1,13 @@
 """First-order model-agnostic meta-learning."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, final
+from typing import ClassVar, final
 
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Shared, Update
-from fedgauge.algorithms.core.checks import check_flag
+from fedgauge.algorithms.core.checks import checked
 from fedgauge.algorithms.maml import MAML, adapting_steps, meta_update, support_and_query
-from fedgauge.errors import check_number
 
 
 @final
@@ -22,15 +21,11 @@ class FOMAML(Algorithm):
     takes the adapting steps from w.
     """
 
-    inner_lr: float = 0.05
-    disjoint: bool = False
+    inner_lr: float = checked(0.05, at_least=0)
+    disjoint: bool = checked(False)
 
     grid: ClassVar[Grid] = MAML.grid
-    weighting: ClassVar[Literal["equal"]] = "equal"
-
-    def __post_init__(self) -> None:
-        check_flag("disjoint", self.disjoint)
-        check_number("inner_lr", self.inner_lr, at_least=0)
+    weighting = "equal"
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         support, query = support_and_query(clients, self.disjoint)

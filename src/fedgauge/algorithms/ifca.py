@@ -8,11 +8,8 @@ import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
-from fedgauge.algorithms.core.clusters import UNASSIGNED, average_within, best_fit
-from fedgauge.algorithms.core.rows import (
-    as_trained,
-)
-from fedgauge.errors import check_count
+from fedgauge.algorithms.core.checks import checked
+from fedgauge.algorithms.core.rows import UNASSIGNED, as_trained, average_within, best_fit
 
 
 @final
@@ -30,15 +27,12 @@ class IFCA(Algorithm):
     Every client, unseen or not, is scored with the model that has its lowest training loss.
     """
 
-    clusters: int = 2
+    clusters: int = checked(2)
 
     grid: ClassVar[Grid] = {"clusters": (2, 3, 4)}
-    has_global_model: ClassVar[bool] = False
-    needs_every_row: ClassVar[bool] = True
-    allows_server_optimizer: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_count("clusters", self.clusters)
+    has_global_model = False
+    needs_every_row = True
+    allows_server_optimizer = False
 
     def start(self, setup: Setup) -> Shared:
         choices = setup.model.new_full((setup.clients,), UNASSIGNED, dtype=torch.int64)

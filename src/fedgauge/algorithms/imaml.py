@@ -1,18 +1,17 @@
 """Meta-learning with implicit gradients."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, final
+from typing import ClassVar, final
 
 import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Shared, Update
-from fedgauge.algorithms.core.checks import check_flag, check_stable
+from fedgauge.algorithms.core.checks import check_stable, checked
 from fedgauge.algorithms.core.rows import dot
 from fedgauge.algorithms.maml import adapting_steps, meta_update, support_and_query
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.optimizer import add_scaled_
-from fedgauge.errors import check_count, check_number
 
 _LEAST_CURVATURE = 0.5
 """Of I + H/λ. A convex loss gives at least 1; near 0, conjugate gradients would leap."""
@@ -34,21 +33,18 @@ class IMAML(Algorithm):
     penalty is that `FineTune`'s own.
     """
 
-    pull: float = 2.0
+    pull: float = checked(2.0, above=0)
     """λ."""
-    inner_lr: float = 0.05
-    solver_steps: int = 5
-    disjoint: bool = False
+    inner_lr: float = checked(0.05, above=0)
+    solver_steps: int = checked(5)
+    disjoint: bool = checked(False)
 
     grid: ClassVar[Grid] = {"pull": (0.5, 2.0, 8.0), "inner_lr": (0.01, 0.05, 0.2)}
-    weighting: ClassVar[Literal["equal"]] = "equal"
+    weighting = "equal"
 
     def __post_init__(self) -> None:
-        check_number("pull", self.pull, above=0)
-        check_number("inner_lr", self.inner_lr, above=0)
+        super().__post_init__()
         check_stable(self.pull, self.inner_lr)
-        check_count("solver_steps", self.solver_steps)
-        check_flag("disjoint", self.disjoint)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         support, query = support_and_query(clients, self.disjoint)

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Personal, Setup, Shared, Update
+from fedgauge.algorithms.core.checks import checked
 from fedgauge.algorithms.core.rows import as_trained
 from fedgauge.algorithms.fedavg import FedAvg
-from fedgauge.errors import FedgaugeError, check_count, check_number
+from fedgauge.errors import FedgaugeError
 from fedgauge.scoring.form import STANDARD
 
 _QUERY_BLOCK = 1024
@@ -30,20 +31,12 @@ class KNNPer(Algorithm):
     Every client, unseen or not, builds its memory with w.
     """
 
-    weight: float = 0.5
-    neighbors: int = 10
-    scale: float = 1.0
+    weight: float = checked(0.5, at_least=0, at_most=1)
+    neighbors: int = checked(10)
+    scale: float = checked(1.0, above=0)
 
+    name = "knn_per"
     grid: ClassVar[Grid] = {"weight": (0.2, 0.5, 0.8), "neighbors": (3, 10, 30)}
-
-    def __post_init__(self) -> None:
-        check_number("weight", self.weight, at_least=0, at_most=1)
-        check_count("neighbors", self.neighbors)
-        check_number("scale", self.scale, above=0)
-
-    @property
-    def name(self) -> str:
-        return "knn_per"
 
     def start(self, setup: Setup) -> Shared:
         federation = setup.federation

@@ -1,7 +1,7 @@
 """Loopless local gradient descent."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, final
+from typing import ClassVar, final
 
 import numpy as np
 import torch
@@ -9,9 +9,8 @@ from torch import Tensor
 
 from fedgauge import _random
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
-from fedgauge.algorithms.core.checks import warn_reduces
+from fedgauge.algorithms.core.checks import checked, warn_reduces
 from fedgauge.algorithms.core.rows import copy_buffers_
-from fedgauge.errors import check_number
 
 
 @final
@@ -30,16 +29,13 @@ class L2GD(Algorithm):
     x_i is scored. Clients that never trained, unseen ones included, fine-tune x̄.
     """
 
-    pull: float = 1.0
+    pull: float = checked(1.0, at_least=0)
     """λ."""
 
     grid: ClassVar[Grid] = {"pull": (0.01, 0.1, 0.3, 1.0)}
-    weighting: ClassVar[Literal["equal"]] = "equal"
-    allows_adam: ClassVar[bool] = False
-    allows_server_optimizer: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_number("pull", self.pull, at_least=0)
+    weighting = "equal"
+    allows_adam = False
+    allows_server_optimizer = False
 
     def start(self, setup: Setup) -> Shared:
         if (reach := self._reach(setup, setup.work.lr)) > 1:

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Clients, Grid, Setup, Shared, Update
-from fedgauge.algorithms.core.checks import warn_without_body
+from fedgauge.algorithms.core.checks import checked, warn_without_body
 from fedgauge.algorithms.core.partly_shared import PartlyShared
 from fedgauge.algorithms.fedavg import FedAvg
-from fedgauge.errors import check_number
 from fedgauge.models.layout import Layout
 
 
@@ -26,16 +25,10 @@ class LGFedAvg(PartlyShared):
     common start under h, in place of the paper's ensemble of all clients' models.
     """
 
-    warm_up: float = 0.5
+    warm_up: float = checked(0.5, at_least=0, below=1)
 
+    name = "lg_fedavg"
     grid: ClassVar[Grid] = {"warm_up": (0.0, 0.25, 0.5, 0.75)}
-
-    def __post_init__(self) -> None:
-        check_number("warm_up", self.warm_up, at_least=0, below=1)
-
-    @property
-    def name(self) -> str:
-        return "lg_fedavg"
 
     def private(self, layout: Layout) -> Tensor:
         return layout.body

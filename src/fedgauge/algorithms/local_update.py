@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Shared, Update
-from fedgauge.algorithms.core.checks import check_stable
+from fedgauge.algorithms.core.checks import check_stable, checked
 from fedgauge.algorithms.core.rows import penalized_gradient, without_penalties
-from fedgauge.errors import check_number
 
 
 @final
@@ -26,21 +25,16 @@ class LocalUpdate(Algorithm):
     Every client, unseen or not, fine-tunes w.
     """
 
-    inner_lr: float = 0.05
-    discount: float = 0.75
-    pull: float = 0.0
+    inner_lr: float = checked(0.05, at_least=0)
+    discount: float = checked(0.75, at_least=0, at_most=1)
+    pull: float = checked(0.0, at_least=0)
 
+    name = "local_update"
     grid: ClassVar[Grid] = {"discount": (0.5, 0.75, 1.0), "inner_lr": (0.01, 0.05, 0.2)}
 
     def __post_init__(self) -> None:
-        check_number("inner_lr", self.inner_lr, at_least=0)
-        check_number("discount", self.discount, at_least=0, at_most=1)
-        check_number("pull", self.pull, at_least=0)
+        super().__post_init__()
         check_stable(self.pull, self.inner_lr)
-
-    @property
-    def name(self) -> str:
-        return "local_update"
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         local, batches = clients.expand(server.model).clone(), clients.draw()

@@ -1,18 +1,17 @@
 """Model-agnostic meta-learning."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, final
+from typing import ClassVar, final
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Shared, Update
-from fedgauge.algorithms.core.checks import check_flag
+from fedgauge.algorithms.core.checks import checked
 from fedgauge.data.split import Indices
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.optimizer import clip_
-from fedgauge.errors import check_number
 
 
 def support_and_query(clients: Clients, disjoint: bool) -> tuple[Batches, Batches]:
@@ -48,16 +47,12 @@ class MAML(Algorithm):
     Every client, unseen or not, takes the adapting steps from w.
     """
 
-    inner_lr: float = 0.05
-    disjoint: bool = False
+    inner_lr: float = checked(0.05, at_least=0)
+    disjoint: bool = checked(False)
 
     grid: ClassVar[Grid] = {"inner_lr": (0.01, 0.05, 0.2)}
-    weighting: ClassVar[Literal["equal"]] = "equal"
-    allows_adam: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_number("inner_lr", self.inner_lr, at_least=0)
-        check_flag("disjoint", self.disjoint)
+    weighting = "equal"
+    allows_adam = False
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         support, query = support_and_query(clients, self.disjoint)

@@ -1,16 +1,15 @@
 """Personalized FedAvg."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, final
+from typing import ClassVar, final
 
 import numpy as np
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Shared, Update
-from fedgauge.algorithms.core.checks import check_flag
+from fedgauge.algorithms.core.checks import checked
 from fedgauge.algorithms.core.rows import copy_buffers_
 from fedgauge.engines.optimizer import Optimizer
-from fedgauge.errors import check_number
 
 
 @final
@@ -28,19 +27,12 @@ class PerFedAvg(Algorithm):
     Every client, unseen or not, takes one α step from w.
     """
 
-    inner_lr: float = 0.05
-    hessian_free: bool = False
+    inner_lr: float = checked(0.05, at_least=0)
+    hessian_free: bool = checked(False)
 
+    name = "per_fedavg"
     grid: ClassVar[Grid] = {"inner_lr": (0.01, 0.05, 0.2)}
-    weighting: ClassVar[Literal["equal"]] = "equal"
-
-    def __post_init__(self) -> None:
-        check_number("inner_lr", self.inner_lr, at_least=0)
-        check_flag("hessian_free", self.hessian_free)
-
-    @property
-    def name(self) -> str:
-        return "per_fedavg"
+    weighting = "equal"
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         pairs = np.maximum(clients.steps // 2, 1)

@@ -6,10 +6,9 @@ from typing import ClassVar, final
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Shared, Update
-from fedgauge.algorithms.core.checks import check_stable
+from fedgauge.algorithms.core.checks import check_stable, checked
 from fedgauge.algorithms.core.rows import copy_buffers_
 from fedgauge.engines.batches import Batches
-from fedgauge.errors import check_count, check_number
 
 
 @final
@@ -27,19 +26,16 @@ class PFedMe(Algorithm):
     worth of α steps. A `FineTune` replaces those steps.
     """
 
-    pull: float = 15.0
-    inner_lr: float = 0.02
-    inner_steps: int = 5
-    server_lr: float = 1.0
+    pull: float = checked(15.0, above=0)
+    inner_lr: float = checked(0.02, above=0)
+    inner_steps: int = checked(5)
+    server_lr: float = checked(1.0, above=0)
 
     grid: ClassVar[Grid] = {"pull": (1.0, 5.0, 15.0, 30.0)}
 
     def __post_init__(self) -> None:
-        check_number("pull", self.pull, above=0)
-        check_number("inner_lr", self.inner_lr, above=0)
+        super().__post_init__()
         check_stable(self.pull, self.inner_lr)
-        check_count("inner_steps", self.inner_steps)
-        check_number("server_lr", self.server_lr, above=0)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         personal, local = server.model, clients.expand(server.model).clone()

@@ -1,7 +1,7 @@
 """Central training, as a reference."""
 
 from dataclasses import dataclass
-from typing import Literal, final
+from typing import final
 
 from torch import Tensor
 
@@ -19,9 +19,7 @@ class Pooled(Algorithm):
     as traffic.
     """
 
-    @property
-    def takes_part(self) -> Literal["one"]:
-        return "one"
+    takes_part = "one"
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         setup = clients.setup

@@ -1,16 +1,15 @@
 """Reptile, with an optional weight-clustering penalty."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, final
+from typing import ClassVar, final
 
 import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
-from fedgauge.algorithms.core.checks import check_flag, warn_reduces
+from fedgauge.algorithms.core.checks import checked, warn_reduces
 from fedgauge.algorithms.core.rows import penalized_gradient, without_penalties
 from fedgauge.algorithms.fedavg import FedAvg
-from fedgauge.errors import check_number
 from fedgauge.models.layout import Entry, Layout
 
 
@@ -33,20 +32,15 @@ class Reptile(Algorithm):
     Every client, unseen or not, fine-tunes w without the penalty.
     """
 
-    server_lr: float = 1.0
-    anneal: bool = True
-    clustering: float = 0.0
+    server_lr: float = checked(1.0, above=0)
+    anneal: bool = checked(True)
+    clustering: float = checked(0.0, at_least=0)
 
     grid: ClassVar[Grid] = {"server_lr": (0.5, 1.0, 2.0)}
-    weighting: ClassVar[Literal["equal"]] = "equal"
-
-    def __post_init__(self) -> None:
-        check_number("server_lr", self.server_lr, above=0)
-        check_flag("anneal", self.anneal)
-        check_number("clustering", self.clustering, at_least=0)
+    weighting = "equal"
 
     @property
-    def in_lockstep(self) -> bool:
+    def in_lockstep(self) -> bool:  # type: ignore[override]
         return self.clustering > 0
 
     def start(self, setup: Setup) -> Shared:

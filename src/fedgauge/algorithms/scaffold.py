@@ -1,14 +1,14 @@
 """Stochastic controlled averaging."""
 
 from dataclasses import dataclass
-from typing import ClassVar, final
+from typing import final
 
 import torch
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Setup, Shared, Update
+from fedgauge.algorithms.core.checks import checked
 from fedgauge.engines.allocation import empty_rows
-from fedgauge.errors import check_number
 
 
 @final
@@ -26,12 +26,9 @@ class Scaffold(Algorithm):
     Every client, unseen or not, fine-tunes w without the correction.
     """
 
-    server_lr: float = 1.0
+    server_lr: float = checked(1.0, above=0)
 
-    allows_adam: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_number("server_lr", self.server_lr, above=0)
+    allows_adam = False
 
     def start(self, setup: Setup) -> Shared:
         return Shared(model=setup.model, control=torch.zeros_like(setup.model))

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, final
 from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
-from fedgauge.algorithms.core.checks import check_flag
+from fedgauge.algorithms.core.checks import checked
 
 
 @final
@@ -22,25 +22,22 @@ class Separate(Algorithm):
     they take only the personalization steps, from the initial model.
     """
 
-    matched: bool = False
+    matched: bool = checked(False)
 
     grid: ClassVar[Grid] = {"weight_decay": (0.0, 0.001, 0.01, 0.1)}
-    has_global_model: ClassVar[bool] = False
-    allows_server_optimizer: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_flag("matched", self.matched)
+    has_global_model = False
+    allows_server_optimizer = False
 
     @property
     def name(self) -> str:
         return "separate_matched" if self.matched else "separate"
 
     @property
-    def takes_part(self) -> Literal["sampled", "everyone"]:
+    def takes_part(self) -> Literal["sampled", "everyone"]:  # type: ignore[override]
         return "sampled" if self.matched else "everyone"
 
     @property
-    def _unseen_train_too(self) -> bool:
+    def _unseen_train_too(self) -> bool:  # type: ignore[override]
         return not self.matched
 
     def client_state(self, setup: Setup) -> dict[str, Tensor]:

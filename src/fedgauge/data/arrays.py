@@ -109,14 +109,12 @@ def _as_array(values: Any, where: str) -> Array:
         raise FedgaugeError(f"the {where} have a missing (masked) value")
     try:
         array = np.asarray(values)
-        if array.dtype == object:
-            if _has_missing(array):
-                raise FedgaugeError(f"the {where} have a missing value")
-            array = np.array(array.tolist())
-    except FedgaugeError:
-        raise
+        is_missing = array.dtype == object and _has_missing(array)
+        array = np.array(array.tolist()) if array.dtype == object and not is_missing else array
     except (ValueError, TypeError) as error:
         raise FedgaugeError(f"the {where} do not form an array: {error}") from error
+    if is_missing:
+        raise FedgaugeError(f"the {where} have a missing value")
     if array.ndim == 0:
         raise FedgaugeError(f"the {where} must be arrays with one entry a row, not {values!r}")
     return array

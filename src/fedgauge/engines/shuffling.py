@@ -1,11 +1,9 @@
 """Draws every engine's batches from each client's key, so that all engines get the same ones."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from fedgauge import _random
-from fedgauge.data.split import Indices, starts_of
+from fedgauge.data.split import Indices
 from fedgauge.engines.batches import Batches, Examples
 from fedgauge.engines.cpu.compiling import entry_point, helper
 
@@ -20,29 +18,16 @@ def steps_per_epoch(sizes: Indices, batch_size: int) -> Indices:
 
 def draw_batches(
     examples: Examples,
-    candidates: Indices,
-    sizes: Indices,
-    keys: _random.Keys,
-    steps: int | Indices,
-    batch_size: int,
-) -> Batches:
-    """`steps[c]` batches from client `c`'s `sizes[c]` candidates, reshuffled every epoch.
-
-    Asking for more steps extends the sequence without changing its beginning.
-    """
-    places = draw_from_ranges(examples, starts_of(sizes), sizes, keys, steps, batch_size)
-    return replace(places, index=candidates[places.index])
-
-
-def draw_from_ranges(
-    examples: Examples,
     starts: Indices,
     sizes: Indices,
     keys: _random.Keys,
     steps: int | Indices,
     batch_size: int,
 ) -> Batches:
-    """As `draw_batches`, where client `c`'s candidates are the examples from `starts[c]` on."""
+    """`steps[c]` batches from the `sizes[c]` examples at `starts[c]`, reshuffled every epoch.
+
+    Asking for more steps extends the sequence without changing its beginning.
+    """
     steps = np.multiply(sizes > 0, steps).astype(np.int64, copy=False)
     epochs, rest = np.divmod(steps, np.maximum(steps_per_epoch(sizes, batch_size), 1))
     index = np.empty(epochs @ sizes + rest.sum() * batch_size, dtype=np.int64)

@@ -14,13 +14,12 @@ from fedgauge.learners.learner import Fitted, Learner, ModelScore, Outcome, Role
 from fedgauge.learners.plain import field_values, plain_fields
 from fedgauge.scoring.metrics import Scorer
 from fedgauge.scoring.predictions import MODELS, Model
-from fedgauge.settings import Settings
+from fedgauge.settings import CutShort, Settings
 from fedgauge.sites.sites import Sites
 from fedgauge.switch import Auto, Plateau
 from fedgauge.switch.rule import Rule
 from fedgauge.training.loop import Runtime, train_on
 from fedgauge.training.run import Run
-from fedgauge.training.schedules import CutShort
 from fedgauge.training.switch_curve import switch_curve
 
 _EVALUATIONS = 10

@@ -73,9 +73,8 @@ class Network:
             start = entry.start - self.layout.parameter_count
             value = values[start : start + entry.size].view(entry.shape)
             dtype = self._buffer_types[entry.name]
-            buffers[entry.name] = (value if dtype.is_floating_point else value.round()).to(
-                dtype, copy=True
-            )
+            value = value if dtype.is_floating_point else value.round()
+            buffers[entry.name] = value.to(dtype, copy=True)
         return buffers
 
     def call(

@@ -20,7 +20,7 @@ from fedgauge.engines.shuffling import steps_per_epoch
 from fedgauge.scoring.metrics import Scorer, mean_score
 from fedgauge.scoring.predictions import MODELS, Group, Model, Predictions
 from fedgauge.sites.lengths import SHARES, Lengths, choose_lengths
-from fedgauge.switch.situation import Situation
+from fedgauge.switch.rule import Situation
 
 SCORED_PARTS = ("validation", "test")
 
@@ -48,9 +48,6 @@ class Evaluation:
     def score(self, model: Model, part: str, group: Group = "training") -> float | None:
         scores = self.scores.get((model, part))
         return None if scores is None else mean_score(scores[self.is_unseen == (group == "unseen")])
-
-    def without_predictions(self) -> "Evaluation":
-        return replace(self, predictions={})
 
 
 @dataclass(frozen=True)
@@ -180,12 +177,8 @@ class Evaluator:
         """Of probing each client's personal model, if the algorithm fine-tunes as most do."""
         asked, work = self.personalization or FineTune(), self.setup.work
         sizes = self.setup.population.train.sizes[indices]
-        steps = work.steps_for(sizes)
-        if asked.epochs is not None:
-            steps = asked.epochs * steps_per_epoch(sizes, work.batch_size)
-        elif asked.steps is not None:
-            steps = np.where(sizes > 0, asked.steps, 0)
-        tried = np.ceil(np.outer(SHARES if asked.per_client else 1, steps))
+        steps = asked._steps(steps_per_epoch(sizes, work.batch_size), work.steps_for(sizes))
+        tried = np.ceil(np.outer(SHARES if asked.per_client else 1, steps * (sizes > 0)))
         costs: Array = (tried + self.validation_costs(indices)).sum(axis=0)
         return costs
 

@@ -21,7 +21,7 @@ from fedgauge.sites.fit_checks import form_of, resolve_class_weights, try_on_sam
 from fedgauge.sites.questions import Answer, Answers, Question, Site
 from fedgauge.sites.sites import EngineAdapter, Overview, Predictor, Sites
 from fedgauge.sites.trainees import Trainees
-from fedgauge.switch.checks import check_rule
+from fedgauge.switch.rule import check_rule
 
 
 class SimulatedSites(Sites):

@@ -2,9 +2,8 @@
 
 from fedgauge.switch.at_round import AtRound
 from fedgauge.switch.auto import Auto
-from fedgauge.switch.outcome import Switch
 from fedgauge.switch.plateau import Plateau
-from fedgauge.switch.rule import Rule
+from fedgauge.switch.rule import Rule, Switch
 from fedgauge.switch.threshold import Threshold
 
 RULES: dict[str, type[Rule]] = {rule.name: rule for rule in (AtRound, Threshold, Plateau, Auto)}

@@ -1,11 +1,10 @@
 """Switching when the global model stops improving."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, final
+from typing import final
 
-from fedgauge.errors import check_count, check_number
-from fedgauge.switch.rule import Choice, Moment, Rule, Watch
-from fedgauge.switch.situation import Situation
+from fedgauge.algorithms.core.checks import checked
+from fedgauge.switch.rule import Choice, Rule, Watch
 
 
 @final
@@ -15,50 +14,29 @@ class Plateau(Rule):
     score by more than `tolerance`, go back to its best round.
     """
 
-    patience: int = 20
+    patience: int = checked(20)
     _: KW_ONLY
-    tolerance: float = 0.001
+    tolerance: float = checked(0.001, at_least=0)
     """In the metric's units; for an error metric, a share of the error."""
-    every: int = 1
+    every: int = checked(1)
     """Rounds between checks."""
 
-    name: ClassVar[str] = "plateau"
+    name = "plateau"
 
-    def __post_init__(self) -> None:
-        check_count("Plateau's patience", self.patience)
-        check_number("Plateau's tolerance", self.tolerance, at_least=0)
-        check_count("Plateau's every", self.every)
-
-    def _watch(self, situation: Situation) -> Watch:
-        return _PlateauWatch(situation, self)
-
-
-class _PlateauWatch(Watch):
-    def __init__(self, situation: Situation, rule: Plateau) -> None:
-        super().__init__(situation)
-        self._rule = rule
-        self._score_to_beat: float | None = None
-        self._improved_round = 0
-
-    def after(self, moment: Moment) -> Choice | None:
-        if not self._is_due(moment, self._rule.every):
+    def _decide(self, watch: Watch) -> Choice | None:
+        if not watch.is_due(self.every):
             return None
-        score = self._probe(moment, "global", self.situation.clients)
-        if score is not None and self._improves(score):
-            self._score_to_beat, self._improved_round = score, moment.round
-        if self.best is None:
-            return self._unscored(moment) if self._is_last(moment) else None
-        watched = f"global validation {self.situation.metric}"
-        if moment.round - self._improved_round >= self._rule.patience:
-            reason = f"The {watched} levelled off from round {self._improved_round}"
-        elif self._is_last(moment):
-            reason = f"The budget ended before the {watched} levelled off"
-        else:
-            return None
-        return Choice(self.best[0], f"{reason}; it was best after round {self.best[0]}.")
+        if (score := watch.probe()) is not None and self._improves(watch, score):
+            watch.to_beat = watch.round, score
+        watched = f"global validation {watch.situation.metric}"
+        if watch.to_beat and watch.round - watch.to_beat[0] >= self.patience:
+            return watch.choose_best(f"The {watched} levelled off from round {watch.to_beat[0]}")
+        if watch.is_last:
+            return watch.choose_best(f"The budget ended before the {watched} levelled off")
+        return None
 
-    def _improves(self, score: float) -> bool:
-        if self._score_to_beat is None:
+    def _improves(self, watch: Watch, score: float) -> bool:
+        if watch.to_beat is None:
             return True
-        gain = self.situation.sign * (score - self._score_to_beat)
-        return gain > self.situation.margin(self._rule.tolerance, self._score_to_beat)
+        gain = watch.situation.sign * (score - watch.to_beat[1])
+        return gain > watch.situation.margin(self.tolerance, watch.to_beat[1])

@@ -6,9 +6,7 @@ from functools import partial
 from fedgauge.data.split import Array, Indices
 from fedgauge.scoring.metrics import mean_score
 from fedgauge.scoring.predictions import Model
-from fedgauge.switch.outcome import Switch, outcome
-from fedgauge.switch.rule import Moment, Rule
-from fedgauge.switch.situation import Situation
+from fedgauge.switch.rule import Rule, Situation, Switch, Watch
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,10 @@ def replay(rule: Rule, recording: Recording) -> Switch | None:
 
     With every round recorded, this is what it would have decided live.
     """
-    watch, rounds = rule._watch(recording.situation), recording.rounds.tolist()
+    watch, rounds = Watch(rule, recording.situation), recording.rounds.tolist()
     for place, round_ in enumerate(rounds):
-        moment = Moment(round_, recording.training_costs[place], partial(recording.probe, place))
-        if (choice := watch.after(moment)) is not None:
+        probe = partial(recording.probe, place)
+        if choice := watch.after(round_, recording.training_costs[place], probe):
             threshold = mean_score(recording.validation["global"][rounds.index(choice.round)])
-            return outcome(rule, watch, choice, moment, threshold)
+            return watch.outcome(choice, threshold)
     return None

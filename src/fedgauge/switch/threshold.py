@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, final
+from typing import final
 
-from fedgauge.errors import check_count, check_number
-from fedgauge.switch.rule import Choice, Moment, Rule, Watch
-from fedgauge.switch.situation import Situation
+from fedgauge.algorithms.core.checks import checked
+from fedgauge.switch.rule import Choice, Rule, Watch
 
 
 @final
@@ -16,54 +15,35 @@ class Threshold(Rule):
     (Liu, Wang and Pei, Algorithm 1). If it never does, switch at the end of the budget.
     """
 
-    score: float
+    score: float = checked()
     _: KW_ONLY
-    every: int = 1
+    every: int = checked(1)
     """Rounds between checks."""
 
-    name: ClassVar[str] = "threshold"
+    name = "threshold"
 
-    def __post_init__(self) -> None:
-        check_number("Threshold's score", self.score)
-        check_count("Threshold's every", self.every)
-
-    def _watch(self, situation: Situation) -> Watch:
-        return _ThresholdWatch(situation, self)
-
-
-class _ThresholdWatch(Watch):
-    def __init__(self, situation: Situation, rule: Threshold) -> None:
-        super().__init__(situation)
-        self._rule = rule
-
-    def after(self, moment: Moment) -> Choice | None:
-        if not self._is_due(moment, self._rule.every):
+    def _decide(self, watch: Watch) -> Choice | None:
+        if not watch.is_due(self.every):
             return None
-        score = self._probe(moment, "global", self.situation.clients)
-        if score is not None and self._reaches(score):
-            return self._met(moment, score)
-        return self._never_met(moment) if self._is_last(moment) else None
+        score, watched = watch.probe(), f"global validation {watch.situation.metric}"
+        if score is not None and self._is_reached(score, watch.situation.sign):
+            at_once = watch.probes == 1
+            reason = (
+                f"The threshold of {self.score:g} was met{' at once' if at_once else ''}: the "
+                f"{watched} was {score:.4g} after round {watch.round}."
+            )
+            advice = " A stricter one would let federation run." if at_once else ""
+            return Choice(watch.round, reason + advice, is_suspect=at_once)
+        if not watch.is_last:
+            return None
+        if watch.best is None:
+            return watch.unscored()
+        reason = (
+            f"The threshold of {self.score:g} was never reached, so training used the whole "
+            f"budget: the best {watched} was {watch.best[1]:.4g}, after round {watch.best[0]}."
+        )
+        return Choice(watch.round, reason, is_suspect=True)
 
-    def _reaches(self, score: float) -> bool:
+    def _is_reached(self, score: float, sign: int) -> bool:
         """Up to rounding: the mean of 0.85 and 0.95 falls short of 0.9."""
-        wanted = self._rule.score
-        return self.situation.sign * (score - wanted) > 0 or math.isclose(score, wanted)
-
-    def _met(self, moment: Moment, score: float) -> Choice:
-        at_once = self.probes == 1
-        reason = (
-            f"The threshold of {self._rule.score:g} was met{' at once' if at_once else ''}: the "
-            f"global validation {self.situation.metric} was {score:.4g} after round {moment.round}."
-        )
-        advice = " A stricter one would let federation run." if at_once else ""
-        return Choice(moment.round, reason + advice, is_suspect=at_once)
-
-    def _never_met(self, moment: Moment) -> Choice:
-        if self.best is None:
-            return self._unscored(moment)
-        reason = (
-            f"The threshold of {self._rule.score:g} was never reached, so training used the whole "
-            f"budget: the best global validation {self.situation.metric} was {self.best[1]:.4g}, "
-            f"after round {self.best[0]}."
-        )
-        return Choice(moment.round, reason, is_suspect=True)
+        return sign * (score - self.score) > 0 or math.isclose(score, self.score)

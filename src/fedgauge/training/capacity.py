@@ -5,8 +5,7 @@ import tempfile
 
 from fedgauge.algorithms import FedAMP
 from fedgauge.algorithms.core import Algorithm, Setup
-from fedgauge.algorithms.core.shelf import BUDGET_VARIABLE
-from fedgauge.algorithms.core.state import ClientStore
+from fedgauge.algorithms.core.state import BUDGET_VARIABLE, ClientStore
 from fedgauge.engines.allocation import describe_bytes, total_memory
 from fedgauge.errors import FedgaugeError, warn
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedgauge.algorithms.core import Shared
-from fedgauge.switch.rule import Rule, Watch
-from fedgauge.switch.situation import Situation
+from fedgauge.switch.rule import Rule, Situation, Watch
 from fedgauge.training.checkpoint_format import Packed, pack, unpack
 from fedgauge.training.history import History
 from fedgauge.training.rounds import Progress
@@ -64,8 +63,7 @@ class Checkpointer:
 
 
 def _state_bytes(progress: Progress) -> int:
-    each = sum(values.nbytes for values in progress.store.initial.values())
-    return each * int(np.count_nonzero(progress.store.rounds_trained))
+    return progress.store.bytes_per_client * int(np.count_nonzero(progress.store.rounds_trained))
 
 
 def _described(progress: Progress) -> dict[str, Any]:

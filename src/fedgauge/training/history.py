@@ -1,6 +1,7 @@
 """The evaluations made along a run, and their tables."""
 
 from bisect import insort
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -36,7 +37,7 @@ class History:
         """In order of round, and each round once: a switch rule may go back to an earlier one."""
         if any(kept.round == record.round for kept in self.records):
             return
-        light = replace(record, evaluation=record.evaluation.without_predictions())
+        light = replace(record, evaluation=replace(record.evaluation, predictions={}))
         insort(self.records, light, key=lambda kept: kept.round)
         for model in MODELS:
             if self._merit(record, model) > self._merit(self.best.get(model), model):
@@ -48,22 +49,21 @@ class History:
         return self._scorer.sign * score, -record.round
 
     def by_round(self) -> dict[str, Array]:
-        rows = []
-        for record in self.records:
-            seen, training = record.evaluation, ~record.evaluation.is_unseen
-            row: dict[str, float | None] = {"round": record.round}
-            for model, part in product(MODELS, SCORED_PARTS):
-                row[f"{model}_{part}"] = seen.score(model, part)
-            for model in MODELS:
-                row[f"unseen_{model}_test"] = seen.score(model, "test", "unseen")
-            row["global_norm"] = seen.global_norm
-            row["personal_norm"] = mean_score(seen.personal_norms[training])
-            row["distance"] = mean_score(seen.distances[training])
-            row["gradient_evaluations"] = record.gradient_evaluations
-            row["personalization_gradient_evaluations"] = seen.gradient_evaluations
-            row["bytes_sent"] = record.bytes_sent
-            rows.append({name: np.nan if value is None else value for name, value in row.items()})
-        return {name: np.array([row[name] for row in rows]) for name in ROUND_COLUMNS}
+        records, seen = self.records, [record.evaluation for record in self.records]
+        columns: dict[str, Sequence[float | None]] = {"round": [each.round for each in records]}
+        for model, part in product(MODELS, SCORED_PARTS):
+            columns[f"{model}_{part}"] = [each.score(model, part) for each in seen]
+        for model in MODELS:
+            columns[f"unseen_{model}_test"] = [each.score(model, "test", "unseen") for each in seen]
+        columns |= {
+            "global_norm": [each.global_norm for each in seen],
+            "personal_norm": [mean_score(each.personal_norms[~each.is_unseen]) for each in seen],
+            "distance": [mean_score(each.distances[~each.is_unseen]) for each in seen],
+            "gradient_evaluations": [each.gradient_evaluations for each in records],
+            "personalization_gradient_evaluations": [each.gradient_evaluations for each in seen],
+            "bytes_sent": [each.bytes_sent for each in records],
+        }
+        return {name: np.array(v, float if None in v else None) for name, v in columns.items()}
 
     def by_client(self) -> dict[str, Array]:
         population, count = self._population, len(self.records)
@@ -86,16 +86,3 @@ class History:
         if shares := [s for seen in evaluations if (s := seen.fine_tune_shares) is not None]:
             columns["fine_tune_share"] = np.ravel(shares)
         return columns
-
-
-ROUND_COLUMNS = (
-    "round",
-    *(f"{model}_{part}" for model, part in product(MODELS, SCORED_PARTS)),
-    *(f"unseen_{model}_test" for model in MODELS),
-    "global_norm",
-    "personal_norm",
-    "distance",
-    "gradient_evaluations",
-    "personalization_gradient_evaluations",
-    "bytes_sent",
-)

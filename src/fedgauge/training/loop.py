@@ -10,18 +10,16 @@ from torch import nn
 from fedgauge.algorithms.core import Algorithm
 from fedgauge.engines.threads import own_modes
 from fedgauge.errors import warn
-from fedgauge.settings import Settings
+from fedgauge.settings import Settings, resolve_schedule
 from fedgauge.sites.evaluator import Evaluator
 from fedgauge.sites.sites import EngineAdapter, Sites
 from fedgauge.switch.at_round import AtRound
-from fedgauge.switch.outcome import outcome
-from fedgauge.switch.rule import Moment
+from fedgauge.switch.rule import Choice, Watch
 from fedgauge.training.checkpoint import Checkpointer
 from fedgauge.training.history import History, Record
 from fedgauge.training.participation import Sampler
 from fedgauge.training.rounds import Progress, Rounds
 from fedgauge.training.run import Run
-from fedgauge.training.schedules import resolve_schedule
 
 
 @dataclass(frozen=True)
@@ -49,11 +47,10 @@ def _run_rounds(rounds: Rounds, evaluator: Evaluator, settings: Settings, runtim
     setup, switch, evaluate_every = evaluator.setup, settings.switch, settings.evaluate_every
     on_round, checkpointer = runtime.on_round, runtime.checkpointer
     progress, history = rounds.start(), History(setup.population, evaluator.scorer)
-    rule = switch or AtRound(setup.rounds)
-    watch, best = rule._watch(evaluator.situation()), progress
+    watch, best = Watch(switch or AtRound(setup.rounds), evaluator.situation()), progress
     if checkpointer:
         progress, best = checkpointer.restore(progress, history, watch)
-    while (choice := watch.after(moment := _moment(evaluator, progress))) is None:
+    while (choice := _choice(watch, evaluator, progress)) is None:
         if watch.best is not None and watch.best[0] == progress.round:
             best = progress.snapshot()
         if evaluate_every and progress.round and progress.round % evaluate_every == 0:
@@ -79,13 +76,13 @@ def _run_rounds(rounds: Rounds, evaluator: Evaluator, settings: Settings, runtim
     if choice.is_suspect:
         warn(choice.reason)
     threshold = final.evaluation.score("global", "validation")
-    decided = outcome(rule, watch, choice, moment, threshold) if switch else None
+    decided = watch.outcome(choice, threshold) if switch else None
     return Run(evaluator, progress, history, final, chosen, decided)
 
 
-def _moment(evaluator: Evaluator, progress: Progress) -> Moment:
+def _choice(watch: Watch, evaluator: Evaluator, progress: Progress) -> Choice | None:
     probe = partial(evaluator.probe, progress.server, progress.store)
-    return Moment(progress.round, progress.gradient_evaluations, probe)
+    return watch.after(progress.round, progress.gradient_evaluations, probe)
 
 
 def _record(evaluator: Evaluator, progress: Progress) -> Record:

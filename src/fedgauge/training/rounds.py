@@ -42,13 +42,14 @@ class Rounds:
         self._sampler, self._schedule = sampler, schedule
         weights = setup.sizes if algorithm.weighting == "rows" else setup.sizes > 0
         self._weights = weights / weights.sum()
+        everyone = sampler.everyone
+        fixed = {"sampled": None, "everyone": Turn(everyone), "one": Turn(everyone[:1])}
+        self._fixed_turn = fixed[algorithm.takes_part]
 
     def start(self) -> Progress:
         setup, algorithm = self._setup, self._algorithm
         everyone = len(self._sampler.everyone)
-        cohort = {"sampled": self._sampler.count, "everyone": everyone, "one": 1}[
-            algorithm.takes_part
-        ]
+        cohort = len(self._fixed_turn.clients) if self._fixed_turn else self._sampler.count
         check_cohort_fits(setup, algorithm, cohort)
         with algorithm._seeded(setup, "start"):
             server = algorithm.start(setup)
@@ -57,7 +58,7 @@ class Rounds:
         return Progress(server, store)
 
     def advance(self, progress: Progress) -> None:
-        turn = self._turn(progress.round)
+        turn = self._fixed_turn or self._sampler.turn(progress.round)
         down, up = self._algorithm.traffic(progress.server, self._setup)
         numbers = (down + up) * len(turn.clients) + down * turn.dropped
         progress.bytes_sent += int(numbers) * self._setup.model.element_size()
@@ -77,15 +78,6 @@ class Rounds:
             progress.diverged = not all_finite(progress.server.tensors)
         if self._algorithm._unseen_train_too:
             self._trainees.step_unseen(progress.server, progress.store, cohort)
-
-    def _turn(self, round_: int) -> Turn:
-        match self._algorithm.takes_part:
-            case "sampled":
-                return self._sampler.turn(round_)
-            case "everyone":
-                return Turn(self._sampler.everyone)
-            case "one":
-                return Turn(self._sampler.everyone[:1])
 
     def _cohort(self, round_: int, turn: Turn) -> Cohort:
         factor = self._schedule(round_, self._setup.rounds)

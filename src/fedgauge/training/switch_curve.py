@@ -13,9 +13,8 @@ from fedgauge.scoring.gains import Jackknife, client_gains
 from fedgauge.scoring.predictions import MODELS, Model
 from fedgauge.sites.evaluator import SCORED_PARTS
 from fedgauge.switch import Auto, Plateau, Switch, Threshold
-from fedgauge.switch.checks import check_rule
 from fedgauge.switch.replay import Recording, replay
-from fedgauge.switch.rule import Rule
+from fedgauge.switch.rule import Rule, check_rule
 from fedgauge.training.run import Run
 
 _JACKKNIFE_GROUPS = 10
@@ -89,20 +88,18 @@ def switch_curve(run: Run, rules: Sequence[Rule] | None = None) -> SwitchCurve:
 
 
 def recording_of(run: Run) -> Recording:
-    records = run._history.records
+    records, clients = run._history.records, run._evaluator.setup.clients
+
+    def validation(model: Model) -> Array:
+        scores, missing = (each.evaluation.scores for each in records), np.full(clients, np.nan)
+        return np.array([each.get((model, "validation"), missing)[:clients] for each in scores])
+
     return Recording(
         situation=run._evaluator.situation(),
         rounds=np.array([record.round for record in records]),
         training_costs=np.array([record.gradient_evaluations for record in records]),
-        validation={model: _validation_scores(run, model) for model in MODELS},
+        validation={model: validation(model) for model in MODELS},
     )
-
-
-def _validation_scores(run: Run, model: Model) -> Array:
-    clients = run._evaluator.setup.clients
-    missing = np.full(clients, np.nan)
-    by_round = [record.evaluation.scores for record in run._history.records]
-    return np.array([scores.get((model, "validation"), missing)[:clients] for scores in by_round])
 
 
 def _marks(run: Run, rules: Sequence[Rule] | None) -> list[Mark]:

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 from torch import Tensor
 
 from fedgauge import _random
+from fedgauge.algorithms.core.checks import Checked
 from fedgauge.algorithms.core.clients import Clients
 from fedgauge.algorithms.core.messages import Personal, Shared, Update
 from fedgauge.algorithms.core.setup import Setup
@@ -16,7 +17,7 @@ from fedgauge.models.seeding import seeded
 Grid = Mapping[str, tuple[float, ...]]
 
 
-class Algorithm(ABC):
+class Algorithm(Checked, ABC):
     """Algebra on rows, a row being one model's weights as a flat vector. Subclass it as a frozen
     dataclass whose fields are the settings.
 
@@ -36,26 +37,17 @@ class Algorithm(ABC):
     """If false, `optimizer="adam"` is refused."""
     allows_server_optimizer: ClassVar[bool] = True
     """Whether the server step is a step on `model` that momentum or Adam could replace."""
+    takes_part: ClassVar[Literal["sampled", "everyone", "one"]] = "sampled"
+    """Which clients run the client step in a round."""
+    in_lockstep: ClassVar[bool] = False
+    """Whether the client step needs the whole cohort at once, instead of a chunk."""
+    _unseen_train_too: ClassVar[bool] = False
+    """Whether unseen clients run the client step as well, by themselves."""
 
     @property
     def name(self) -> str:
         """The key in study files and results."""
         return type(self).__name__.lower()
-
-    @property
-    def takes_part(self) -> Literal["sampled", "everyone", "one"]:
-        """Which clients run the client step in a round."""
-        return "sampled"
-
-    @property
-    def in_lockstep(self) -> bool:
-        """Whether the client step needs the whole cohort at once, instead of a chunk."""
-        return False
-
-    @property
-    def _unseen_train_too(self) -> bool:
-        """Whether unseen clients run the client step as well, by themselves."""
-        return False
 
     def _seeded(self, setup: Setup, *purpose: int | str) -> AbstractContextManager[None]:
         """Seeds the global generators, which only the user's own algorithms draw from."""

@@ -1,6 +1,7 @@
 """A chunk of clients, as an algorithm sees it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,10 +12,10 @@ from fedgauge import _random
 from fedgauge.algorithms.core.fine_tune import FineTune, Shortened
 from fedgauge.algorithms.core.setup import Setup
 from fedgauge.algorithms.core.state import ClientStore, State
-from fedgauge.data.split import Array, Indices, expand_ranges
+from fedgauge.data.split import Array, Indices, expand_ranges, starts_of
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.optimizer import Descent, Optimizer, PerClient, Stepper
-from fedgauge.engines.shuffling import draw_batches, draw_from_ranges, steps_per_epoch
+from fedgauge.engines.shuffling import draw_batches, steps_per_epoch
 from fedgauge.errors import FedgaugeError
 
 
@@ -68,9 +69,8 @@ class Clients:
     @cached_property
     def is_new(self) -> Tensor:
         """Who has not trained yet: unseen clients, and those never sampled."""
-        return torch.from_numpy(self._store.rounds_trained[self.indices] == 0).to(
-            self.layout.device
-        )
+        rounds = self._store.rounds_trained[self.indices]
+        return torch.from_numpy(rounds == 0).to(self.layout.device)
 
     @property
     def follows_user(self) -> bool:
@@ -110,9 +110,10 @@ class Clients:
         how = self.keys(draw), counts, batch_size or self.setup.work.batch_size
         if within is None:
             examples = self.setup.population.train.examples
-            return draw_from_ranges(examples, self._starts, self.sizes, *how)
-        index = within.index[within.entries]
-        return draw_batches(within.examples, index, within.client_sizes, *how)
+            return draw_batches(examples, self._starts, self.sizes, *how)
+        sizes = within.client_sizes
+        places = draw_batches(within.examples, starts_of(sizes), sizes, *how)
+        return replace(places, index=within.index[within.entries][places.index])
 
     def epochs(self, count: int) -> Indices:
         """The steps that each client needs for `count` passes over its examples."""
@@ -231,11 +232,7 @@ class Clients:
         takes precedence, and applies to all clients rather than `only` some.
         """
         asked = self._personalization or FineTune()
-        counts = self.steps if steps is None else steps
-        if asked.epochs is not None:
-            counts = self.epochs(asked.epochs)
-        elif asked.steps is not None:
-            counts = asked.steps
+        counts = asked._steps(self.epochs(1), self.steps if steps is None else steps)
         if self._personalization is None and only is not None:
             counts = counts * only.cpu().numpy()
         if isinstance(asked, Shortened):

@@ -10,6 +10,9 @@ from fedgauge.algorithms.core.clients import Clients
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.optimizer import Optimizer, clip_
 
+UNASSIGNED = -1
+"""The cluster of a client that has none."""
+
 
 def copy_buffers_(clients: Clients, rows: Tensor, source: Tensor) -> Tensor:
     """`rows`, given the buffers of `source`: statistics follow no update rule."""
@@ -44,3 +47,16 @@ def dot(left: Tensor, right: Tensor) -> Tensor:
         return (left * right).sum(dim=1)
     with np.errstate(all="ignore"):
         return torch.from_numpy(np.vecdot(left.numpy(), right.numpy()))
+
+
+def best_fit(clients: Clients, models: Tensor) -> tuple[Tensor, Tensor]:
+    """Each client's lowest training loss among `models`, and the first model that has it."""
+    losses = torch.stack([clients.loss(model) for model in models])
+    return losses.amin(dim=0), losses.argmin(dim=0)
+
+
+def average_within(models: Tensor, cluster: Tensor, changes: Tensor, weights: Tensor) -> Tensor:
+    """`models`, each moved by the weighted mean change of its own clients, if it has any."""
+    shares = weights * (cluster == torch.arange(len(models), device=cluster.device)[:, None])
+    totals = shares.sum(dim=1, keepdim=True).clamp_(min=torch.finfo(shares.dtype).tiny)
+    return torch.addmm(models, shares / totals, changes)

@@ -1,7 +1,6 @@
 """The base of the algorithms that change only how the server applies an update."""
 
 from abc import abstractmethod
-from typing import ClassVar, Literal
 
 from torch import Tensor
 
@@ -10,7 +9,16 @@ from fedgauge.algorithms.core.clients import Clients
 from fedgauge.algorithms.core.messages import Personal, Shared, Update
 from fedgauge.algorithms.core.partly_shared import PartlyShared
 from fedgauge.algorithms.core.setup import Setup
-from fedgauge.errors import FedgaugeError, check_number
+from fedgauge.errors import FedgaugeError
+
+_TRAITS = (
+    "weighting",
+    "has_global_model",
+    "needs_every_row",
+    "allows_adam",
+    "takes_part",
+    "in_lockstep",
+)
 
 
 class ServerOptimizer(Algorithm):
@@ -19,10 +27,10 @@ class ServerOptimizer(Algorithm):
     client: Algorithm
     server_lr: float
 
-    allows_server_optimizer: ClassVar[bool] = False
+    allows_server_optimizer = False
 
     def __post_init__(self) -> None:
-        check_number("server_lr", self.server_lr, above=0)
+        super().__post_init__()
         if not isinstance(self.client, Algorithm):
             raise FedgaugeError(
                 f"client must be an algorithm such as FedProx(), not {self.client!r}"
@@ -33,7 +41,7 @@ class ServerOptimizer(Algorithm):
                 "step is not a step on one shared model; use a rule such as fedavg or fedprox"
             )
         # The loop reads these as class attributes of other algorithms; here they are the client's.
-        for trait in ("weighting", "has_global_model", "needs_every_row", "allows_adam"):
+        for trait in _TRAITS:
             object.__setattr__(self, trait, getattr(self.client, trait))
 
     @abstractmethod
@@ -46,14 +54,6 @@ class ServerOptimizer(Algorithm):
     @property
     def name(self) -> str:
         return super().name + ("" if self.client.name == "fedavg" else f"_{self.client.name}")
-
-    @property
-    def takes_part(self) -> Literal["sampled", "everyone", "one"]:
-        return self.client.takes_part
-
-    @property
-    def in_lockstep(self) -> bool:
-        return self.client.in_lockstep
 
     def start(self, setup: Setup) -> Shared:
         moments = self.first_moments(setup.model[setup.layout.parameters])

@@ -12,7 +12,6 @@ from fedgauge.engines.engine import Engine
 from fedgauge.engines.optimizer import Optimizer
 from fedgauge.engines.population import Population
 from fedgauge.engines.shuffling import steps_per_epoch
-from fedgauge.errors import check_count, check_number
 from fedgauge.models.layout import Layout
 from fedgauge.scoring.form import Form
 
@@ -26,13 +25,6 @@ class LocalWork:
     steps: int | None
     batch_size: int
     optimizer: Optimizer
-
-    def __post_init__(self) -> None:
-        check_number("lr", self.lr, above=0)
-        check_count("local_epochs", self.epochs)
-        check_count("batch_size", self.batch_size)
-        if self.steps is not None:
-            check_count("local_steps", self.steps)
 
     def steps_for(self, sizes: Indices) -> Indices:
         if self.steps is None:

@@ -16,8 +16,12 @@ from fedgauge.engines.cuda import graphs as cuda_graphs
 from fedgauge.engines.cuda.replay import Replayer
 from fedgauge.engines.engine import Engine, gather
 from fedgauge.engines.optimizer import Descent, Stepper
-from fedgauge.engines.torch.autograd import differentiate, noise_of, track_buffers_
-from fedgauge.engines.torch.reference import ReferenceEngine
+from fedgauge.engines.torch.reference import (
+    ReferenceEngine,
+    differentiate,
+    noise_of,
+    track_buffers_,
+)
 from fedgauge.engines.torch.stacking import Stack, plan_stacks
 
 _STACKED_STEP_COST = 2
@@ -137,23 +141,16 @@ class BatchedEngine(Engine):
         vectors: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """What a graph captures. The optimizer stays out, since its numbers would be baked in."""
-        stacked = vmap(
-            self._client_loss,
-            in_dims=(0, 0, 0, 0, None if weights is None else 0),
-            randomness="different",
-        )
+
+        def client_loss(
+            parameters: Tensor, buffers: Tensor, x: Tensor, targets: Tensor, weights: Tensor | None
+        ) -> tuple[Tensor, Tensor]:
+            outputs, buffers = self.network.call(parameters, buffers, x, training=True)
+            return self.objective.mean(outputs, targets, weights), buffers
+
+        axes = 0, 0, 0, 0, None if weights is None else 0
+        stacked = vmap(client_loss, axes, randomness="different")
         parameters = rows[:, self.layout.parameters].detach().requires_grad_()
         with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
             losses, buffers = stacked(parameters, rows[:, self.layout.buffers], x, targets, weights)
             return differentiate(losses.sum(), parameters, vectors), buffers
-
-    def _client_loss(
-        self,
-        parameters: Tensor,
-        buffers: Tensor,
-        x: Tensor,
-        targets: Tensor,
-        weights: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        outputs, buffers = self.network.call(parameters, buffers, x, training=True)
-        return self.objective.mean(outputs, targets, weights), buffers

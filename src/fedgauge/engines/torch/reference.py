@@ -19,11 +19,11 @@ from fedgauge.engines.engine import Engine, gather
 from fedgauge.engines.losses import Loss
 from fedgauge.engines.optimizer import Descent
 from fedgauge.engines.threads import in_parallel
-from fedgauge.engines.torch.autograd import differentiate, noise_of, track_buffers_
 from fedgauge.engines.torch.piece_stepper import PieceStepper
 from fedgauge.errors import FedgaugeError
 from fedgauge.models.layout import Layout
 from fedgauge.models.network import Network, recording_input
+from fedgauge.models.seeding import seeded
 
 PREDICTION_BLOCK = 512
 IMAGE_BLOCK = 96
@@ -213,3 +213,25 @@ def _taken_from(queue: deque[int]) -> Iterator[int]:
     with suppress(IndexError):
         while True:
             yield queue.popleft()
+
+
+def noise_of(network: Network, key: int) -> AbstractContextManager[None]:
+    if not network.traits.is_random:
+        return nullcontext()
+    return seeded(key, network.device, everywhere=network.traits.draws_outside_torch)
+
+
+def differentiate(loss: Tensor, parameters: Tensor, vector: Tensor | None) -> Tensor:
+    """The gradient of `loss` or, given a vector, its product with the Hessian."""
+    (gradient,) = torch.autograd.grad(loss, parameters, create_graph=vector is not None)
+    if vector is None:
+        return gradient
+    if not gradient.requires_grad:
+        return torch.zeros_like(gradient)
+    return torch.autograd.grad(gradient, parameters, vector, materialize_grads=True)[0].detach()
+
+
+def track_buffers_(buffers: Tensor, updated: Tensor, mask: Tensor | None) -> None:
+    """Store what a training pass left in the buffers, except where `mask` freezes them."""
+    if width := buffers.shape[-1]:
+        buffers.copy_(updated if mask is None else updated.where(mask[-width:], buffers))
