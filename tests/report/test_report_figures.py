@@ -6,10 +6,9 @@ import pandas as pd
 import pytest
 
 from fedgauge.report.comparison.curves import Curves
-from fedgauge.report.comparison.intervals import gains_figure
+from fedgauge.report.comparison.gains import client_gains_figure, gains_figure
 from fedgauge.report.comparison.wording import verdict_gains
 from fedgauge.report.figures import figure_style
-from fedgauge.report.gains import client_gains_figure
 
 
 def lines(figure):

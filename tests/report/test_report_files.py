@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fedgauge.report.comparison.intervals import gains_figure
+from fedgauge.report.comparison.gains import gains_figure
 from fedgauge.report.exports import as_csv
 from fedgauge.report.figures import embedded, figure_files, figure_style
 

@@ -71,13 +71,16 @@ def test_a_run_that_ends_too_soon_gives_only_a_bound():
 @pytest.mark.parametrize("round_", ["best", "last"])
 def test_a_points_scores_are_those_of_the_summary(round_, tmp_path):
     changes = [f"tuning.round={round_}", "sweep.data.input_shift=[0, 40]", "training.lr=[0.1, 1]"]
+    # The tables hold the personal models' runs. With one rate, these are the global model's too.
+    changes.append("algorithms.fedavg.lr=1")
     result = fg.run_study(write_study(tmp_path), overrides=changes, threads=1)
     for summary in result.summary["points"]:
         point = Points(result).at(input_shift=summary["values"]["data.input_shift"])
         entry = summary["algorithms"]["scaffold"]
         assert point.personal("scaffold").shape == (2, 4)
         assert point.personal("scaffold").mean() == pytest.approx(100 * entry["score"])
-        assert point.global_("scaffold").mean() == pytest.approx(100 * entry["global_score"])
+        shared = summary["algorithms"]["fedavg"]["global_score"]
+        assert point.global_("fedavg").mean() == pytest.approx(100 * shared)
         assert point.lead("scaffold", "separate").mean() == pytest.approx(100 * entry["gain"])
         unseen = point.personal("scaffold", group="unseen")
         assert unseen.mean() == pytest.approx(100 * entry["unseen"]["score"])

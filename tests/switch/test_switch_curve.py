@@ -8,9 +8,9 @@ import pytest
 from switch_cases import lines, teacher, train
 
 import fedgauge as fg
+from fedgauge.report.comparison.switch import switch_figures
 from fedgauge.report.figures import figure_style
 from fedgauge.report.page import render
-from fedgauge.report.switch import switch_figures
 from fedgauge.switch import AtRound, Auto, Plateau
 from fedgauge.training.switch_curve import switch_curve
 

@@ -7,14 +7,14 @@ import tomli_w
 from fedgauge.report.comparison import tables as comparison
 from fedgauge.report.comparison import wording
 from fedgauge.report.comparison.curves import Curves
-from fedgauge.report.comparison.intervals import verdict_figures
+from fedgauge.report.comparison.gains import verdict_figures
+from fedgauge.report.comparison.switch import switch_figures
 from fedgauge.report.comparison.wording import Tables, verdict_gains
 from fedgauge.report.exports import Files, as_csv, as_latex
 from fedgauge.report.figures import figure_files, figure_style
 from fedgauge.report.page import render
 from fedgauge.report.sweep import tables as sweep
 from fedgauge.report.sweep.figures import sweep_figures
-from fedgauge.report.switch import switch_figures
 from fedgauge.verdict import sentences
 from fedgauge.verdict.sentences import Summary
 

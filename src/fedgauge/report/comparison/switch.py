@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from fedgauge.report.comparison.gains import client_gains_figure
 from fedgauge.report.figures import COLOURS, Figures, round_ticks
-from fedgauge.report.gains import client_gains_figure
 from fedgauge.training.switch_curve import SwitchCurve
 
 _RULES = {

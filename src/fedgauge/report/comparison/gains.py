@@ -1,4 +1,4 @@
-"""Figures of gains over training alone, with their intervals: by algorithm and by client."""
+"""Figures of gains, with their intervals: by algorithm and by client."""
 
 import textwrap
 
@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 
 from fedgauge._words import shortened
 from fedgauge.report.comparison.wording import Entry, challengers, gain_label, gain_scale
-from fedgauge.report.figures import COLOURS, GREY, Figures
-from fedgauge.report.gains import client_gains_figure, gain_axes
+from fedgauge.report.figures import CLIENTS_NAMED, COLOURS, GREY, WIDTH, Figures, round_ticks, tint
 from fedgauge.verdict.sentences import Summary, format_gain
 
 _NAME_WIDTH = 22
 _REACH = 2.0
 _KINDS = {"choice": ("D", "black"), "algorithm": ("o", COLOURS[0]), "reference": ("s", GREY)}
+_OUTCOMES = {"helped": ("^", COLOURS[0]), "undetermined": ("o", GREY), "harmed": ("v", COLOURS[1])}
 
 
 def verdict_figures(summary: Summary, gains: pd.DataFrame) -> Figures:
@@ -36,7 +36,7 @@ def gains_figure(summary: Summary) -> Figure | None:
         return None
     names = [_fitted(entry) for entry in rows]
     line = 0.37 if any("\n" in name for name in names) else 0.28
-    figure, axes = gain_axes(gain_label(summary), 1.0 + line * max(len(rows), 3))
+    figure, axes = _gain_axes(gain_label(summary), 1.0 + line * max(len(rows), 3))
     axes.set_yticks(range(len(rows)), names)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     least = scale * summary["min_gain"]
@@ -61,6 +61,48 @@ def gains_figure(summary: Summary) -> Figure | None:
     if rows[0].kind == "choice":
         axes.get_yticklabels()[0].set_fontweight("bold")
     return figure
+
+
+def client_gains_figure(gains: pd.DataFrame, label: str, scale: float = 1) -> Figure | None:
+    """`gains` has the columns of the table of that name, and is drawn from the top down."""
+    if gains.empty or (scored := gains.dropna(subset="gain")).empty:
+        return None
+    count = len(scored)
+    is_named = count <= CLIENTS_NAMED
+    # As vectors, thousands of marks would make the page heavy and slow to print.
+    is_crowd = count > 10 * CLIENTS_NAMED
+    figure, axes = _gain_axes(label, max(2.4, 1.2 + 0.18 * count) if is_named else 3.8)
+    gain, low, high = scale * scored[["gain", "gain_low", "gain_high"]].to_numpy(float).T
+    width, size = float(np.clip(150 / count, 0.4, 1.6)), 6 if is_named else 2.5
+    for outcome, (marker, colour) in _OUTCOMES.items():
+        at = np.flatnonzero(scored["outcome"] == outcome)
+        ink, name = colour if is_named else tint(colour, 2 / 3), f"{len(at):,} {outcome}"
+        axes.hlines(at + 1, low[at], high[at], ink, lw=width, rasterized=is_crowd, zorder=1.5)
+        axes.plot(gain[at], at + 1, marker, color=colour, ms=size, label=name, rasterized=is_crowd)
+    room = max(0.6, count / 80)
+    axes.set_ylim(count + room, 1 - room)
+    if is_named:
+        axes.set_yticks(range(1, count + 1), [shortened(name) for name in scored["client"]])
+    else:
+        axes.set_ylabel(f"{count:,} clients, ranked by gain")
+    figure.legend(
+        loc="outside upper right", ncols=3, markerscale=6 / size, handletextpad=0, columnspacing=0.6
+    )
+    return figure
+
+
+def _gain_axes(label: str, height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(WIDTH, height))
+    axes = figure.subplots()
+    axes.axvline(0, color="black", linewidth=1)
+    # Right-aligned, since long names can leave the axes narrower than this label.
+    axes.set_xlabel(label, loc="right")
+    axes.xaxis.set_major_locator(round_ticks("auto", min_n_ticks=3))
+    axes.ticklabel_format(axis="x", scilimits=(-3, 4), useOffset=False)
+    axes.grid(False, axis="y")
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    return figure, axes
 
 
 def _limits(spans: np.ndarray, least: float) -> tuple[float, float]:
