@@ -82,7 +82,13 @@ def regression(tmp_path_factory):
     table = pd.DataFrame(
         {HOSTILE[0]: np.repeat(HOSTILE[1:4], 30), "x": x, "y": 3 * x + rng.normal(size=90)}
     )
-    settings = {"rounds": 4, "lr": [0.1], "engine": "reference", "batch_size": 32}
+    settings = {
+        "rounds": 4,
+        "lr": [0.1],
+        "local_epochs": 1,
+        "engine": "reference",
+        "batch_size": 32,
+    }
     result = fg.compare(
         table,
         fg.models.mlp((1,), (), 1),

@@ -27,7 +27,6 @@ class Point:
     summary: Summary = field(default_factory=dict)
     rows: Mapping[tuple[str, str], pd.DataFrame] = field(default_factory=dict)
     """Those of the `clients` table, by algorithm and group. A diverged algorithm has none."""
-    rounds: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def values(
         self,
@@ -40,19 +39,11 @@ class Point:
         """`[seeds, clients]` in that round, by default the one that the study scores."""
         if (rows := self.rows.get((algorithm, group))) is None:
             return NOTHING
-        chosen = self._scored_rounds(algorithm, column) if round is None else None
-        is_wanted = rows["round"] == (round if chosen is None else rows.seed.map(chosen))
+        model = "global" if column == "global_test" else "personal"
+        is_wanted = rows[f"scores_{model}"] if round is None else rows["round"] == round
         rows = rows[is_wanted & rows.client.str.startswith(named)]
         table = rows.pivot(index="seed", columns="client", values=column)
         return table.to_numpy(dtype=float) if table.size else NOTHING
-
-    def _scored_rounds(self, algorithm: str, column: str) -> pd.Series:
-        own = self.rounds[self.rounds.algorithm == algorithm].set_index("round")
-        if self.summary["method"]["round"] == "last":
-            return own.index.to_series().groupby(own.seed.to_numpy()).max()
-        validation = "global_validation" if column == "global_test" else "personal_validation"
-        sign = 1 if self.summary["higher_is_better"] else -1
-        return (sign * own[validation]).fillna(-np.inf).groupby(own.seed).idxmax()
 
     def personal(self, algorithm: str, **where: Any) -> Array:
         """Test accuracy in percent."""
@@ -97,7 +88,7 @@ class Points:
             for key, column in swept.items():
                 clients, rounds = (t[t[key] == column[place]] for t in (clients, rounds))
             settings = shared | dotted(summary.get("values", {}))
-            self._points.append(Point(settings, summary, _rows(summary, clients, rounds), rounds))
+            self._points.append(Point(settings, summary, _rows(summary, clients, rounds)))
 
     def __iter__(self) -> Iterator[Point]:
         return iter(self._points)
@@ -130,12 +121,18 @@ class Points:
 
 
 def _rows(summary: Summary, clients: pd.DataFrame, rounds: pd.DataFrame) -> dict[Any, pd.DataFrame]:
-    """Adds each distance as a share of the global model's norm."""
+    """Marks the round that scores each model, and adds distances relative to the global norm."""
     ran = [name for name, entry in summary["algorithms"].items() if entry["status"] == "ok"]
     if not ran:
         return {}
     keys = ["algorithm", "seed", "round"]
-    rows = clients[clients.algorithm.isin(ran)].merge(rounds[[*keys, "global_norm"]], on=keys)
+    facts, sign = rounds[[*keys, "global_norm"]].copy(), 1 if summary["higher_is_better"] else -1
+    for model in ("personal", "global"):
+        best = (sign * rounds[f"{model}_validation"]).fillna(-np.inf)
+        merit = rounds["round"] if summary["method"]["round"] == "last" else best
+        scored = merit.groupby([rounds.algorithm, rounds.seed]).idxmax()
+        facts[f"scores_{model}"] = facts.index.isin(scored)
+    rows = clients[clients.algorithm.isin(ran)].merge(facts, on=keys)
     rows["relative_distance"] = rows.distance / rows.global_norm
     return dict(tuple(rows.groupby(["algorithm", "group"])))
 
