@@ -64,6 +64,15 @@ def test_small_logits_are_not_taken_for_probabilities():
     assert federated(model, X, SIGNS, rounds=0).score("global") == SIGNS.double().mean()
 
 
+@pytest.mark.parametrize("bias", [0.5, np.log(0.5)])
+def test_a_bias_that_starts_at_the_classes_shares_is_not_taken_for_a_softmax(bias):
+    model = linear(2)
+    nn.init.zeros_(model[0].weight), nn.init.constant_(model[0].bias, bias)
+    run = federated(model, X, SIGNS, engine="reference", metric=lambda z, t: z.mean())
+    assert_same_weights(run.global_model(), descend_(model, X, SIGNS))
+    assert run.score("global") == pytest.approx(model(X).mean().item(), rel=1e-4)
+
+
 def test_a_regression_may_end_in_a_sigmoid():
     clients = {"a": (X, X[:, 0].sigmoid())}
     federation = fg.Federation.from_arrays(clients, test=clients, task="regression")

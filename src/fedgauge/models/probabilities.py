@@ -17,17 +17,19 @@ def ending_of(module: nn.Module, x: Tensor, outputs: Tensor) -> Ending:
     shows only in the steps that computed them.
     """
     lowest, highest = map(float, outputs.aminmax())
-    if highest <= 0 and _sum_to_one(outputs.exp()):
-        return "log_softmax"
-    if not 0 <= lowest <= highest <= 1:
+    are_logs = highest <= 0 and _sum_to_one(outputs.exp())
+    if not (are_logs or 0 <= lowest <= highest <= 1):
         return None
-    if _sum_to_one(outputs):
-        return "softmax"
     with torch.enable_grad():
         step = module(x.clone()).grad_fn
     while step is not None and step.name().startswith(_KEEPING_VALUES):
         step = step.next_functions[0][0]
-    return "sigmoid" if step is not None and step.name().startswith(_SQUASHING) else None
+    last = "" if step is None else step.name()
+    if last.startswith("Addmm"):  # A linear layer, whose bias may start at the classes' shares.
+        return None
+    if are_logs or _sum_to_one(outputs):
+        return "log_softmax" if are_logs else "softmax"
+    return "sigmoid" if last.startswith(_SQUASHING) else None
 
 
 def _sum_to_one(values: Tensor) -> bool:
