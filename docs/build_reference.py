@@ -95,7 +95,7 @@ def _class_entries(name: str, kind: type, public: Collection[object]) -> Iterato
         notes |= _described_fields(body)
         for item in body:
             if isinstance(item, ast.AnnAssign) and not item.target.id.startswith("_"):
-                fields[item.target.id] = f"    {ast.unparse(item)}"
+                fields[item.target.id] = f"    {_with_plain_default(item)}"
             elif getattr(item, "name", None) == "__init__":
                 notes |= _described_fields(item.body)
     for item in node.body:
@@ -109,6 +109,12 @@ def _class_entries(name: str, kind: type, public: Collection[object]) -> Iterato
     doc = ast.get_docstring(node)
     yield Entry(name, 3, signature, f"{doc}\n\n{listed}" if doc else "")
     yield from methods
+
+
+def _with_plain_default(field: ast.AnnAssign) -> str:
+    """`checked(0.5, at_least=0)` is shown as 0.5."""
+    line = re.sub(r"= checked\(([^,=]+)(,.*)?\)$", r"= \1", ast.unparse(field))
+    return line.partition(" = checked(")[0]
 
 
 def _is_ours(kind: type) -> bool:

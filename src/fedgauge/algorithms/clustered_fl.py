@@ -40,9 +40,9 @@ class ClusteredFL(Algorithm):
 
     name = "clustered_fl"
     grid: ClassVar[Grid] = {"separation": (0.5, 0.6, 0.7), "stationarity": (0.2, 0.4, 0.8)}
-    has_global_model = False
-    needs_every_row = True
-    allows_server_optimizer = False
+    has_global_model: ClassVar[bool] = False
+    needs_every_row: ClassVar[bool] = True
+    allows_server_optimizer: ClassVar[bool] = False
 
     def start(self, setup: Setup) -> Shared:
         if round(setup.participation * setup.clients) < self.min_clients:

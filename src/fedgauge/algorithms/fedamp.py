@@ -34,9 +34,9 @@ class FedAMP(Algorithm):
     """λ."""
 
     grid: ClassVar[Grid] = {"attention": (0.1, 0.5, 1.0), "bandwidth": (0.25, 1.0, 4.0)}
-    has_global_model = False
-    needs_every_row = True
-    allows_server_optimizer = False
+    has_global_model: ClassVar[bool] = False
+    needs_every_row: ClassVar[bool] = True
+    allows_server_optimizer: ClassVar[bool] = False
 
     def start(self, setup: Setup) -> Shared:
         count = setup.clients

@@ -1,7 +1,7 @@
 """Federated averaging with personal BatchNorm layers."""
 
 from dataclasses import dataclass
-from typing import final
+from typing import ClassVar, Literal, final
 
 from torch import Tensor
 
@@ -25,7 +25,7 @@ class FedBN(PartlyShared):
     and fine-tune the initial scales and shifts on w.
     """
 
-    weighting = "equal"
+    weighting: ClassVar[Literal["equal"]] = "equal"
 
     def private(self, layout: Layout) -> Tensor:
         return layout.mask(lambda entry: entry.is_batch_norm)

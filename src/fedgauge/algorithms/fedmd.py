@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar, final
+from typing import ClassVar, Literal, final
 
 import numpy as np
 import torch
@@ -39,9 +39,9 @@ class FedMD(Algorithm):
     public_rows: int = checked(256)
 
     grid: ClassVar[Grid] = {"public_rows": (64, 256, 1024)}
-    weighting = "equal"
-    has_global_model = False
-    allows_server_optimizer = False
+    weighting: ClassVar[Literal["equal"]] = "equal"
+    has_global_model: ClassVar[bool] = False
+    allows_server_optimizer: ClassVar[bool] = False
 
     def start(self, setup: Setup) -> Shared:
         if setup.federation.task == "classification" and setup.engine.objective.name == "custom":

@@ -27,7 +27,7 @@ class FedSplit(Algorithm):
     pull: float = checked(0.1, above=0)
 
     grid: ClassVar[Grid] = {"pull": (0.01, 0.1, 1.0)}
-    allows_server_optimizer = False
+    allows_server_optimizer: ClassVar[bool] = False
 
     def client_state(self, setup: Setup) -> dict[str, Tensor]:
         return {"z": setup.model}

@@ -1,7 +1,7 @@
 """First-order model-agnostic meta-learning."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, final
+from typing import ClassVar, Literal, final
 
 from torch import Tensor
 
@@ -25,7 +25,7 @@ class FOMAML(Algorithm):
     disjoint: bool = checked(False)
 
     grid: ClassVar[Grid] = MAML.grid
-    weighting = "equal"
+    weighting: ClassVar[Literal["equal"]] = "equal"
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         support, query = support_and_query(clients, self.disjoint)

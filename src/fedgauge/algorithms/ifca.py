@@ -30,9 +30,9 @@ class IFCA(Algorithm):
     clusters: int = checked(2)
 
     grid: ClassVar[Grid] = {"clusters": (2, 3, 4)}
-    has_global_model = False
-    needs_every_row = True
-    allows_server_optimizer = False
+    has_global_model: ClassVar[bool] = False
+    needs_every_row: ClassVar[bool] = True
+    allows_server_optimizer: ClassVar[bool] = False
 
     def start(self, setup: Setup) -> Shared:
         choices = setup.model.new_full((setup.clients,), UNASSIGNED, dtype=torch.int64)

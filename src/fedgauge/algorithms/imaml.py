@@ -1,7 +1,7 @@
 """Meta-learning with implicit gradients."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, final
+from typing import ClassVar, Literal, final
 
 import torch
 from torch import Tensor
@@ -40,7 +40,7 @@ class IMAML(Algorithm):
     disjoint: bool = checked(False)
 
     grid: ClassVar[Grid] = {"pull": (0.5, 2.0, 8.0), "inner_lr": (0.01, 0.05, 0.2)}
-    weighting = "equal"
+    weighting: ClassVar[Literal["equal"]] = "equal"
 
     def __post_init__(self) -> None:
         super().__post_init__()

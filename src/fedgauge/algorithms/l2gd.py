@@ -1,7 +1,7 @@
 """Loopless local gradient descent."""
 
 from dataclasses import dataclass
-from typing import ClassVar, final
+from typing import ClassVar, Literal, final
 
 import numpy as np
 import torch
@@ -33,9 +33,9 @@ class L2GD(Algorithm):
     """λ."""
 
     grid: ClassVar[Grid] = {"pull": (0.01, 0.1, 0.3, 1.0)}
-    weighting = "equal"
-    allows_adam = False
-    allows_server_optimizer = False
+    weighting: ClassVar[Literal["equal"]] = "equal"
+    allows_adam: ClassVar[bool] = False
+    allows_server_optimizer: ClassVar[bool] = False
 
     def start(self, setup: Setup) -> Shared:
         if (reach := self._reach(setup, setup.work.lr)) > 1:

@@ -1,7 +1,7 @@
 """Model-agnostic meta-learning."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, final
+from typing import ClassVar, Literal, final
 
 import numpy as np
 import torch
@@ -51,8 +51,8 @@ class MAML(Algorithm):
     disjoint: bool = checked(False)
 
     grid: ClassVar[Grid] = {"inner_lr": (0.01, 0.05, 0.2)}
-    weighting = "equal"
-    allows_adam = False
+    weighting: ClassVar[Literal["equal"]] = "equal"
+    allows_adam: ClassVar[bool] = False
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         support, query = support_and_query(clients, self.disjoint)

@@ -1,7 +1,7 @@
 """Personalized FedAvg."""
 
 from dataclasses import dataclass
-from typing import ClassVar, final
+from typing import ClassVar, Literal, final
 
 import numpy as np
 from torch import Tensor
@@ -32,7 +32,7 @@ class PerFedAvg(Algorithm):
 
     name = "per_fedavg"
     grid: ClassVar[Grid] = {"inner_lr": (0.01, 0.05, 0.2)}
-    weighting = "equal"
+    weighting: ClassVar[Literal["equal"]] = "equal"
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         pairs = np.maximum(clients.steps // 2, 1)

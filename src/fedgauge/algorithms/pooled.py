@@ -1,7 +1,7 @@
 """Central training, as a reference."""
 
 from dataclasses import dataclass
-from typing import final
+from typing import ClassVar, Literal, final
 
 from torch import Tensor
 
@@ -19,7 +19,7 @@ class Pooled(Algorithm):
     as traffic.
     """
 
-    takes_part = "one"
+    takes_part: ClassVar[Literal["one"]] = "one"
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         setup = clients.setup

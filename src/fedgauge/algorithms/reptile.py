@@ -1,7 +1,7 @@
 """Reptile, with an optional weight-clustering penalty."""
 
 from dataclasses import dataclass
-from typing import ClassVar, final
+from typing import ClassVar, Literal, final
 
 import torch
 from torch import Tensor
@@ -37,7 +37,7 @@ class Reptile(Algorithm):
     clustering: float = checked(0.0, at_least=0)
 
     grid: ClassVar[Grid] = {"server_lr": (0.5, 1.0, 2.0)}
-    weighting = "equal"
+    weighting: ClassVar[Literal["equal"]] = "equal"
 
     @property
     def in_lockstep(self) -> bool:  # type: ignore[override]

@@ -1,7 +1,7 @@
 """Stochastic controlled averaging."""
 
 from dataclasses import dataclass
-from typing import final
+from typing import ClassVar, final
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class Scaffold(Algorithm):
 
     server_lr: float = checked(1.0, above=0)
 
-    allows_adam = False
+    allows_adam: ClassVar[bool] = False
 
     def start(self, setup: Setup) -> Shared:
         return Shared(model=setup.model, control=torch.zeros_like(setup.model))

@@ -25,8 +25,8 @@ class Separate(Algorithm):
     matched: bool = checked(False)
 
     grid: ClassVar[Grid] = {"weight_decay": (0.0, 0.001, 0.01, 0.1)}
-    has_global_model = False
-    allows_server_optimizer = False
+    has_global_model: ClassVar[bool] = False
+    allows_server_optimizer: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

@@ -1,7 +1,7 @@
 """Switching at a round chosen by hand."""
 
 from dataclasses import dataclass
-from typing import final
+from typing import ClassVar, final
 
 from fedgauge.algorithms.core.checks import checked
 from fedgauge.switch.rule import Choice, Rule, Watch
@@ -17,8 +17,8 @@ class AtRound(Rule):
 
     round: int = checked(at_least=0)
 
-    name = "at_round"
-    reads = None
+    name: ClassVar[str] = "at_round"
+    _reads = None
 
     def _decide(self, watch: Watch) -> Choice | None:
         if watch.round >= self.round:

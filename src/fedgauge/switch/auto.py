@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import final
+from typing import ClassVar, final
 
 import numpy as np
 
@@ -37,8 +37,8 @@ class Auto(Rule):
     probe_share: float = checked(0.15, above=0, below=1)
     """The most that probes may take of the cost of training and probing together."""
 
-    name = "auto"
-    reads = "personal"
+    name: ClassVar[str] = "auto"
+    _reads = "personal"
 
     @property
     def _allowance(self) -> float:

@@ -1,7 +1,7 @@
 """Switching when the global model stops improving."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import final
+from typing import ClassVar, final
 
 from fedgauge.algorithms.core.checks import checked
 from fedgauge.switch.rule import Choice, Rule, Watch
@@ -21,7 +21,7 @@ class Plateau(Rule):
     every: int = checked(1)
     """Rounds between checks."""
 
-    name = "plateau"
+    name: ClassVar[str] = "plateau"
 
     def _decide(self, watch: Watch) -> Choice | None:
         if not watch.is_due(self.every):

@@ -73,7 +73,7 @@ class Rule(Checked, ABC):
     """A frozen dataclass of plain numbers. What it learns about a run stays in the `Watch`."""
 
     name: ClassVar[str]
-    reads: ClassVar[Model | None] = "global"
+    _reads: ClassVar[Model | None] = "global"
     """The model whose validation score it probes."""
 
     @property
@@ -114,7 +114,7 @@ class Watch:
             del self._probe  # It holds that round's models, and a checkpoint could not hold it.
 
     def probe(self) -> float | None:
-        scores, cost = self._probe(self.rule.reads or "global", self.clients)
+        scores, cost = self._probe(self.rule._reads or "global", self.clients)
         self.probes += 1
         self.probe_cost += cost
         self.probed_round, sign = self.round, self.situation.sign
@@ -166,7 +166,7 @@ def check_rule(rule: object, federation: Federation, algorithm: Algorithm) -> No
             f"{algorithm.name} has no global model to switch from, so switch={rule!r} does not "
             "apply; leave switch out and set rounds"
         )
-    if rule.reads and not federation.validation.sizes.any():
+    if rule._reads and not federation.validation.sizes.any():
         raise FedgaugeError(
             f"switch={rule!r} reads validation rows, but the training clients have none; "
             "give them some or use fg.switch.AtRound"

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import final
+from typing import ClassVar, final
 
 from fedgauge.algorithms.core.checks import checked
 from fedgauge.switch.rule import Choice, Rule, Watch
@@ -20,7 +20,7 @@ class Threshold(Rule):
     every: int = checked(1)
     """Rounds between checks."""
 
-    name = "threshold"
+    name: ClassVar[str] = "threshold"
 
     def _decide(self, watch: Watch) -> Choice | None:
         if not watch.is_due(self.every):

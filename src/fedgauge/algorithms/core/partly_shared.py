@@ -1,6 +1,7 @@
 """The base of the algorithms whose clients keep a part of the model to themselves."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ class PartlyShared(Algorithm):
     that has none yet fine-tunes that part of the server's copy.
     """
 
-    has_global_model = False
+    has_global_model: ClassVar[bool] = False
 
     @abstractmethod
     def private(self, layout: Layout) -> Tensor:

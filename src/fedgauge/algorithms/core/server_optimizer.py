@@ -1,6 +1,7 @@
 """The base of the algorithms that change only how the server applies an update."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -27,7 +28,7 @@ class ServerOptimizer(Algorithm):
     client: Algorithm
     server_lr: float
 
-    allows_server_optimizer = False
+    allows_server_optimizer: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
