@@ -58,6 +58,7 @@ def contents(folder):
         ("rows/used", None, "rows.used is None"),
         ("federation/interval", [0.1], "federation.interval"),
         ("algorithms/fedavg/gain", "0.1", "algorithms.fedavg.gain"),
+        ("algorithms/fedavg/status", GONE, "status"),
         ("algorithms/separate", GONE, "separate"),
         ("switch_curve/marks", GONE, "marks"),
         ("diagnosis/label_skew", GONE, "label_skew"),

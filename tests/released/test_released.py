@@ -33,6 +33,15 @@ def test_a_result_folder_of_format_1_opens_predicts_and_redraws(tmp_path, capsys
     assert result.summary["explanation"][0] in (folder / "report.html").read_text()
 
 
+def test_a_sweep_of_format_1_with_diverged_points_redraws(tmp_path, capsys):
+    folder = shutil.copytree(HERE / "format-1" / "sweep", tmp_path / "sweep")
+    assert command(capsys, "report", folder)[0] == 0
+    assert (folder / "report.html").read_text("utf-8").count("<img") == 2
+    assert "Too close to call & none & n/a & none" in (folder / "tables/winners.tex").read_text()
+    with pytest.raises(fg.FedgaugeError, match="a sweep keeps no models"):
+        fg.load(folder).global_model()
+
+
 def test_a_study_file_of_format_1_runs():
     summary = fg.run_study(HERE / "format-1" / "study.toml", threads=1).summary
     assert [entry["status"] for entry in summary["algorithms"].values()] == ["ok"] * 3

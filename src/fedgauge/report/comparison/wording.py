@@ -28,7 +28,7 @@ class Entry:
 
     @property
     def status(self) -> str:
-        return str(self.figures.get("status", "ok"))
+        return "ok" if self.kind == "choice" else str(self.figures["status"])
 
     @property
     def excuse(self) -> str | None:

@@ -223,7 +223,8 @@ def _commonest(labels: Array, count: int) -> Array:
 def _last_targets(federation: Federation) -> Array:
     """A sequence is shown by its last target that is not padding."""
     y = federation.train.y.reshape(len(federation.train.y), -1)
-    return y[np.arange(len(y)), -1 - np.argmax(y[:, ::-1] != NO_LABEL, axis=1)]
+    last = -1 - np.argmax(y[:, ::-1] != NO_LABEL, axis=1)
+    return np.asarray(y[np.arange(len(y)), last])
 
 
 def _label(federation: Federation, y: Array) -> str:

@@ -83,5 +83,5 @@ def _unit(summary: Summary) -> str:
 
 
 def _gain_text(entry: Summary, metric: str, with_interval: bool = True) -> str:
-    interval = f" ({format_interval(entry['interval'], metric)})"
-    return format_gain(entry["gain"], metric) + interval * with_interval
+    gain, interval = format_gain(entry["gain"], metric), format_interval(entry["interval"], metric)
+    return f"{gain} ({interval})" if with_interval and entry["gain"] is not None else gain
