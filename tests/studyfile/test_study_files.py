@@ -179,7 +179,7 @@ def test_a_bad_study_gets_one_message_and_status_2(tmp_path, capsys, override, m
     status, printed, errors = command(
         capsys, "run", write_study(tmp_path), "--set", override, "--out", out
     )
-    assert (status, printed, errors.count("\n")) == (2, "", 1)
+    assert (status, printed, errors.strip().count("\n")) == (2, "", 0)
     assert message in errors
     assert not out.exists()
 

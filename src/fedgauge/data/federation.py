@@ -150,14 +150,17 @@ class Federation:
 
     @property
     def clients(self) -> tuple[str, ...]:
+        """The names of the training clients."""
         return self.train.clients
 
     @property
     def parts(self) -> dict[str, Split]:
+        """The splits by name: "train", "validation" and "test"."""
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
     @property
     def input_shape(self) -> tuple[int, ...]:
+        """Of one row."""
         return tuple(self.train.x.shape[1:])
 
     @property

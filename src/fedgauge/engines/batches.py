@@ -61,10 +61,12 @@ class Batches:
 
     @cached_property
     def first_batch(self) -> Indices:
+        """The position of each client's first batch."""
         return starts_of(self.steps)
 
     @cached_property
     def device_index(self) -> Tensor:
+        """`index` as a tensor beside the examples."""
         return torch.from_numpy(self.index).to(self.examples.x.device)
 
     @property

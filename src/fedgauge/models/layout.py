@@ -55,6 +55,7 @@ class Layout:
 
     @cached_property
     def parameter_count(self) -> int:
+        """How many of the numbers are trained. They come first."""
         return sum(entry.size for entry in self.entries if not entry.is_buffer)
 
     @property
@@ -69,10 +70,12 @@ class Layout:
 
     @property
     def has_buffers(self) -> bool:
+        """Whether training also changes statistics, such as BatchNorm's."""
         return self.size > self.parameter_count
 
     @property
     def has_convolutions(self) -> bool:
+        """Judged by weights of more than two axes."""
         return any(len(entry.shape) > 2 for entry in self.entries)
 
     def mask(self, includes: Callable[[Entry], bool]) -> Tensor:

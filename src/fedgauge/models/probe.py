@@ -93,7 +93,8 @@ class _CallOrder(TorchFunctionMode):
 def _observe(module: nn.Module, sample: Tensor, original: nn.Module) -> Traits:
     order = _CallOrder(module, original)
     before = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    places = [weights.data_ptr() for weights in module.parameters()]
+    # Held on to, so that new values cannot be given the same address.
+    held = [weights.data for weights in module.parameters()]
 
     with seeded(0, sample.device, everywhere=True):
         state = _generator_state(sample.device)
@@ -106,7 +107,7 @@ def _observe(module: nn.Module, sample: Tensor, original: nn.Module) -> Traits:
         with seeded(0, sample.device, everywhere=outside) if is_random else nullcontext():
             among_twins = module(sample[[0] * len(sample)])
         ending = ending_of(module, sample, outputs)
-    if places != [weights.data_ptr() for weights in module.parameters()]:
+    if [old.data_ptr() for old in held] != [weights.data_ptr() for weights in module.parameters()]:
         raise FedgaugeError(
             "the model assigns new values to a parameter's .data as it runs; change them in "
             "place, as with .data.copy_(), or use a parametrization"

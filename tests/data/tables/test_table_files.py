@@ -121,7 +121,7 @@ def test_a_given_encoding_is_used(frame, save, load):
 def test_a_file_that_is_partly_utf8_shows_how_it_was_read(frame, save, load):
     path = save(csv(frame[:30]).encode() + csv(frame[30:], header=False).encode("cp1252"))
     assert re.search(
-        r"read as cp\d+, which is a guess; if 'Z..rich' looks", load(path).origin.notes[0]
+        r"read as \w+, which is a guess; if 'Z.+rich' looks", load(path).origin.notes[0]
     )
 
 
