@@ -140,7 +140,7 @@ def _personalizing(summary: Summary) -> str | None:
         return f"Personal models beat the best global model by {change}."
     if is_personal:
         return f"Personalizing is optional: against the best global model it gains {change}."
-    return "One global model serves all clients; validation rows show no clear gain from personalizing."
+    return "One global model serves all clients; personalizing had no clear lead on validation."
 
 
 def _losers(summary: Summary) -> str:
