@@ -51,3 +51,10 @@ def test_the_memory_is_known_without_posix(monkeypatch):
     known = total_memory(torch.device("cpu"))
     monkeypatch.delattr(os, "sysconf", raising=False)
     assert 2**26 < total_memory.__wrapped__(torch.device("cpu")) == known < 2**50
+
+
+def test_closures_of_one_function_get_symbols_of_their_own():
+    """Else kernels cached by two processes may link the short band in place of the tall one."""
+    from fedgauge.engines.cpu.layers import product
+
+    assert product._tall_band.py_func.__qualname__ != product._short_band.py_func.__qualname__

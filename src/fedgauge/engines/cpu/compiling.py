@@ -1,6 +1,7 @@
 """How functions are compiled by Numba, and cached."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +17,17 @@ _HERE = Path(__file__).parent
 _SOURCES = [*sorted(_HERE.rglob("*.py")), _HERE.parent / "optimizer.py"]
 _SOURCES_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).digest()
 
-helper: Callable[[Any], Any] = njit(no_cpython_wrapper=True, fastmath=_FASTMATH, **_OPTIONS)
-"""For functions that only compiled code calls."""
+_helpers_named: Counter[tuple[str, str]] = Counter()
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """For functions that only compiled code calls. Make them on import, so in a fixed order."""
+    # Numba tells closures of one name apart by a counter that differs between processes, so a
+    # kernel cached by one process could be linked to the wrong closure from another.
+    name = function.__module__, function.__qualname__
+    function.__qualname__ += f"_{_helpers_named[name]}"
+    _helpers_named[name] += 1
+    return njit(no_cpython_wrapper=True, fastmath=_FASTMATH, **_OPTIONS)(function)
 
 
 def entry_point(function: Callable[..., Any]) -> Any:
