@@ -164,3 +164,28 @@ def test_ratings_that_are_scored_by_their_errors_are_a_regression(route, tmp_pat
     else:
         result = route(path, COLUMNS | {"metric": "mae"})
     assert result.summary["task"] == "regression"
+
+
+def test_the_same_people_at_more_clients_add_no_certainty():
+    people = table(1, 60, features=2).assign(person=[f"p{i}" for i in range(60)])
+    people["part"] = np.resize(["train", "validation", "test"], 60)
+
+    def width(clients):
+        frame = pd.concat([people.assign(site=f"s{i}") for i in range(clients)])
+        options = QUICK | {"split": "part", "group": "person", "batch_size": None}
+        summary = fg.compare(frame, fg.models.linear(2, 1), **COLUMNS, **options).summary
+        return np.ptp(summary["federation"]["interval"])
+
+    assert width(12) == pytest.approx(width(2), rel=0.2)
+
+
+def test_personalizing_that_test_rows_show_to_harm_is_not_saved():
+    """Clients differ in level until the test rows, where they no longer do."""
+    frame, x = inputs(12, 50, 20)
+    level = np.where(frame.part == "test", 0, frame.site % 2 * 2 - 1)
+    frame["y"] = x.sum(1) + level
+    frame = frame[(frame.part != "train") | (frame.index % 3 == 0)]
+    result = fg.compare(frame, split="part", **COLUMNS, **QUICK | {"rounds": 10})
+    assert (result.verdict, result.summary["federation"]["model"]) == ("federate", "personal")
+    assert "Personalizing does harm" in repr(result)
+    assert set(result.predict(frame)["model"]) == {"global"}

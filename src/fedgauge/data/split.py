@@ -74,7 +74,11 @@ class Split(Mapping[str, tuple[Array, Array]]):
 
     @property
     def unit_count(self) -> int:
-        return len(self.y if self.units is None else np.unique(self.units))
+        """A unit that several clients hold counts for each, unless they share all their rows."""
+        if self.units is None:
+            return len(self.y)
+        held = self.units if self.is_shared else np.c_[self.owners, self.units[self.listed]]
+        return len(np.unique(held, axis=0))
 
     @property
     def listed(self) -> Indices:

@@ -94,7 +94,7 @@ class SavedModels:
         if architecture is None:
             raise FedgaugeError(
                 "these weights belong to a model of your own; in Python, pass an instance of it, "
-                "as in fg.load(folder).predict(table, model=MyModel())"
+                "as model=MyModel(), to predict, personal_model or global_model"
             )
         return _build(architecture)
 

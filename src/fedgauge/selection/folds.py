@@ -134,9 +134,8 @@ def for_table(table: Table, seeds: Sequence[int], *, same_inputs: bool = False) 
     With `same_inputs`, all have the whole table's inputs, as a given model needs.
     """
     given = None if table.split is None else assign(table)
-    every_row = np.full(len(table), True)
-    sides = (every_row, every_row) if given is None else (given.parts < TEST, given.parts == TEST)
-    notes, warnings = given.notes if given else (), tuple(dependence_warnings(table, *sides))
+    notes = given.notes if given else ()
+    warnings = tuple(dependence_warnings(table, given.parts if given else None))
     whole = table.federation(Assignment(np.full(len(table), TRAIN), (), notes, warnings))
 
     def cut(parts: Array) -> Federation:

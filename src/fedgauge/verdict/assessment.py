@@ -92,7 +92,11 @@ class Assessment:
         comparison = self.comparison
         if self.verdict == "too_close":
             return comparison.recommended
-        return comparison.alone if self.verdict == "train_alone" else comparison.federated
+        if self.verdict == "train_alone":
+            return comparison.alone
+        gain = self.personalization_gain
+        does_harm = gain is not None and gain.interval is not None and gain.interval[1] < 0
+        return comparison.best_global if does_harm else comparison.federated
 
 
 def decide(federation: Gain | None, personalization: Gain | None, min_gain: float) -> Verdict:

@@ -107,7 +107,7 @@ def _what_to_do(summary: Summary) -> str:
     if summary["verdict"] == "train_alone":
         shortfall = f"gains less than {bar}" if least else "does worse than training alone"
         aside = "" if chose_alone else " Validation rows had favoured it."
-        return f"Federating, at best with {plan}, {shortfall}.{aside}"
+        return f"Federating, with {plan}, {shortfall}.{aside}"
     if summary["verdict"] != "too_close":
         aside = " Validation rows had favoured training alone." if chose_alone else ""
         return f"Use {plan}.{aside}"
@@ -133,9 +133,14 @@ def _unfinished(summary: Summary) -> str | None:
 
 def _personalizing(summary: Summary) -> str | None:
     figures, is_personal = summary["personalization"], summary["federation"]["model"] == "personal"
-    if not summary["verdict"].startswith("federate") or figures["gain"] is None:
+    if figures["gain"] is None:
         return None
     change = _with_interval(figures, summary["metric"])
+    if figures["interval"] and figures["interval"][1] < 0:
+        saved = " The global model is what is saved." * (summary["verdict"] == "federate")
+        return f"Personalizing does harm: against the best global model it gains {change}.{saved}"
+    if not summary["verdict"].startswith("federate"):
+        return None
     if summary["verdict"] == "federate_and_personalize":
         return f"Personal models beat the best global model by {change}."
     if is_personal:

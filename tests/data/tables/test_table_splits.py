@@ -74,7 +74,7 @@ def test_copies_of_a_row_leak_unless_kept_together(options, accuracy, load):
     random = np.random.default_rng(0)
     frame = of_sizes([500, 500], outcome=random.integers(2, size=1000), case=np.arange(1000))
     federation = load(frame.loc[frame.index.repeat(5)], **options)
-    [warning] = federation.origin.warnings
+    warning = federation.origin.warnings[0]
     assert warning.startswith("duplicates of an earlier row: 4,000 rows")
     memorizer = KNeighborsClassifier(1).fit(federation.train.x, federation.train.y)
     assert memorizer.score(federation.test.x, federation.test.y) == pytest.approx(accuracy, abs=0.1)
@@ -135,13 +135,24 @@ def test_groups_and_times_follow_their_rows_through_every_change(load):
 
 
 @pytest.mark.parametrize(
-    ("role", "message"), [("group", "both training and test"), ("time", "lies before training")]
+    ("role", "message"), [("group", "both training and test"), ("time", "lies before much")]
 )
 def test_a_given_split_that_ignores_dependence_gets_a_warning(load, role, message):
-    frame = of_sizes([12, 12]).assign(visit=np.arange(24) // 2 * 1.5)
+    frame = of_sizes([12, 12]).assign(visit=np.arange(24) % 12 // 2 * 1.5)
     for parts, is_torn in ((["train", "test"], True), (["train"] * 8 + ["test"] * 4, False)):
         federation = load(frame.assign(part=np.resize(parts, 24)), split="part", **{role: "visit"})
         assert any(message in each for each in federation.origin.warnings) == is_torn
+
+
+@pytest.mark.parametrize(
+    ("delay", "roles", "cause"),
+    [(0, {}, None), (20, {}, "end at different times"), (0, {"group": "person"}, "kept whole")],
+)
+def test_a_drawn_split_that_trains_on_the_tested_period_gets_a_warning(load, delay, roles, cause):
+    rows = np.arange(150)
+    frame = of_sizes([50] * 3).assign(person=rows // 10, day=1.5 * (rows % 10 + rows // 50 * delay))
+    found = [w for w in load(frame, time="day", **roles).origin.warnings if "lies before" in w]
+    assert [cause in each for each in found] == [True] * bool(cause)
 
 
 def test_a_client_without_usable_rows_is_named(load):

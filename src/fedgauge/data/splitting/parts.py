@@ -96,9 +96,10 @@ class Splittable:
 
     def scored_units(self) -> Indices:
         """What an interval may count as independent: neighbours in time are not, so thirds are."""
-        if self.times is None:
-            return self.units
-        return units_of(self.owners, self.time_blocks(_SCORED_BLOCKS))
+        if self.times is not None:
+            return units_of(self.owners, self.time_blocks(_SCORED_BLOCKS))
+        # One person seen by two clients is still one person.
+        return self.units if self.together is None else units_of(0 * self.owners, self.together)
 
 
 def scored_units(federation: Federation, part: str) -> Indices:

@@ -13,7 +13,11 @@ from fedgauge.data.splitting.parts import TEST, TRAIN, VALIDATION
 from fedgauge.data.tables.client_table import Assignment, Table
 from fedgauge.data.tables.options import as_names
 from fedgauge.data.tables.reading.text import name_key
+from fedgauge.data.tables.typing.columns import Labelled, Measured
 from fedgauge.errors import FedgaugeError, check_count, check_number, unknown
+
+_NOTABLY_EARLY = 0.2
+"""The share of test rows that may lie before the last tenth of the training rows."""
 
 
 def assign(
@@ -77,37 +81,56 @@ def _warnings(table: Table, parts: Array, test: float) -> list[str]:
         if lacking := [clients.labels[at] for at in np.flatnonzero(sizes == 0)]:
             who = f"{counted(len(lacking), 'client')}: {listed(lacking)}"
             warnings.append(f"no {name} rows for {who}")
-    return warnings + dependence_warnings(table, parts == TRAIN, parts == TEST)
+    return warnings + dependence_warnings(table, parts)
 
 
-def dependence_warnings(table: Table, may_train: Array, may_test: Array) -> list[str]:
-    """Of test rows that have relatives, or a future, among the training rows."""
-    warnings, is_given = [], table.split is not None
-    if (group := table.group) is not None:
-        # A drawn split keeps a group together, but only within a client.
-        sides = np.c_[table.clients.values, group.values]
-        values, clients = np.unique(np.unique(sides, axis=0)[:, 1], return_counts=True)
-        torn = np.intersect1d(group.values[may_train], group.values[may_test])
-        if len(spread := np.intersect1d(torn, values[clients > 1])):
-            warnings.append(
-                f"{group.name!r} has values in several clients "
-                f"({listed([group.labels[at] for at in spread])}), which may train in one and "
-                "test in another and so flatter federating; if each is one person or thing, give "
-                "the parts in a split column"
-            )
-        units = table.splittable.units
-        if is_given and (both := np.isin(units, units[may_train]) & may_test).any():
-            names = listed([group.labels[at] for at in np.unique(group.values[both])])
-            warnings.append(
-                f"the split puts rows of one {group.name!r} into both training and test "
-                f"({names}), which flatters every model; give each a single part"
-            )
-    if is_given and (time := table.time) is not None:
-        latest = np.full(len(table.clients.labels), -np.inf)
-        np.maximum.at(latest, table.clients.values[may_train], time.values[may_train])
-        if early := int((time.values < latest[table.clients.values])[may_test].sum()):
-            warnings.append(
-                f"the split has {counted(early, 'test row')} whose {time.name!r} lies before "
-                "training rows of the same client, which flatters every model"
-            )
+def dependence_warnings(table: Table, parts: Array | None) -> list[str]:
+    """Of test rows with relatives, or a future, among the training rows. Folds give no `parts`."""
+    found = [] if table.group is None else _group_warnings(table, table.group, parts)
+    if table.time is None:
+        return found
+    if parts is None:
+        parts = np.where(table.splittable.time_blocks([0.8]) > 0, TEST, TRAIN)
+    return found + _time_warnings(table, table.time, parts)
+
+
+def _group_warnings(table: Table, group: Labelled, parts: Array | None) -> list[str]:
+    def names(codes: Array) -> str:
+        return listed([group.labels[at] for at in np.unique(codes)])
+
+    warnings, units = [], table.splittable.units
+    # A drawn split keeps a group together, but only within a client.
+    holders = np.bincount(group.values[np.unique(units, return_index=True)[1]])
+    if len(spread := np.flatnonzero(holders > 1)):
+        warnings.append(
+            f"{group.name!r} has values in several clients ({names(spread)}). Intervals count "
+            "each as one person or thing, so rename those that are not. Otherwise give each a "
+            "single part in a split column, or it may train in one client and test in another"
+        )
+    if (
+        parts is not None
+        and (torn := np.isin(units, units[parts == TRAIN]) & (parts == TEST)).any()
+    ):
+        warnings.append(
+            f"the split puts rows of one {group.name!r} into both training and test "
+            f"({names(group.values[torn])}), which flatters every model; give each a single part"
+        )
     return warnings
+
+
+def _time_warnings(table: Table, time: Measured, parts: Array) -> list[str]:
+    trained, tested = time.values[parts == TRAIN], time.values[parts == TEST]
+    if not len(trained) or not len(tested):
+        return []
+    if (early := np.mean(tested < np.quantile(trained, 0.9))) < _NOTABLY_EARLY:
+        return []
+    cause = "each client's own latest rows are tested, and their histories end at different times"
+    if table.split is not None:
+        cause = "the split column says so"
+    elif table.group is not None:
+        cause = f"each {table.group.name!r} is kept whole, and their histories overlap"
+    return [
+        f"for {early:.0%} of the test rows, {time.name!r} lies before much of the training data: "
+        f"{cause}. If all clients share trends over time, that flatters federating; to rule it "
+        "out, give a split column that is cut at one moment"
+    ]

@@ -81,8 +81,10 @@ class Table:
     ) -> tuple[Federation, dict[str, Indices]]:
         owners = self.clients.values
         names = tuple(self.clients.labels[at] for at in np.flatnonzero(chosen))
-        columns = {} if self.splittable.together is None else {"unit": self.splittable.units}
-        columns |= {} if self.time is None else {"time": self.time.values}
+        columns = (
+            {} if self.time is None else {"time": self.time.values, "unit": self.splittable.units}
+        )
+        columns |= {} if self.group is None else {"unit": self.group.values}
         splits, rows = [], {}
         for name, part in PARTS.items():
             own = np.flatnonzero((parts == part) & chosen[owners])
