@@ -28,11 +28,9 @@ def unknown(kind: str, given: object, known: Iterable[str]) -> FedgaugeError:
     """The error for a name that does not exist, with the nearest one that does."""
     names = list(known)
     by_lower_case = {name.lower(): name for name in names}
-    nearest = get_close_matches(str(given).lower(), by_lower_case, n=1)
-    if nearest:
-        return FedgaugeError(
-            f"unknown {kind} {given!r}; did you mean {by_lower_case[nearest[0]]!r}?"
-        )
+    if nearest := get_close_matches(str(given).lower(), by_lower_case, n=1):
+        meant = by_lower_case[nearest[0]]
+        return FedgaugeError(f"unknown {kind} {given!r}; did you mean {meant!r}?")
     listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
     return FedgaugeError(f"unknown {kind} {given!r}; choose from: {listed or '(none)'}")
 

@@ -67,9 +67,9 @@ def _load(source: Path, overrides: list[str], options: Given, seed: int) -> "Fed
             raise FedgaugeError(
                 f"--{name.replace('_', '-')} is for tables; for a study, use --set data.{name}=..."
             )
-        from fedgauge.studyfile.reading import read_data
+        from fedgauge.studyfile.reading import read_study
 
-        return read_data(source, overrides)
+        return read_study(source, overrides).data.load()
     if overrides:
         raise FedgaugeError(f"--set is for study files (.toml), and {source.name} is not one")
     if "target" not in options:

@@ -19,7 +19,7 @@ class Runner:
         threads: int | None = None,
         ray: str | None = None,
     ) -> None:
-        self.store, self.watcher, self.threads = store, watcher or Watcher(), threads
+        self.store, self.watcher = store, watcher or Watcher()
         self.reused = 0
         """Trials that an earlier command had finished."""
         self._known: set[str] = set()

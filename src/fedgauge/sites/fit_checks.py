@@ -106,10 +106,7 @@ def resolve_class_weights(
         weights = torch.as_tensor(given, dtype=network.dtype, device=network.device).contiguous()
     except (TypeError, ValueError) as error:
         raise FedgaugeError(wanted) from error
-    if (
-        weights.ndim != 1
-        or len(weights) < classes
-        or not (weights.isfinite() & (weights >= 0)).all()
-    ):
+    are_usable = (weights.isfinite() & (weights >= 0)).all()
+    if weights.ndim != 1 or len(weights) < classes or not are_usable:
         raise FedgaugeError(wanted)
     return weights

@@ -44,13 +44,10 @@ def choose_lengths(
 
 
 def _best(tried: Sequence[Predictions], scorer: Scorer, is_training: Array) -> Indices:
-    merits = np.stack([scorer.sign * _scores(given, scorer) for given in tried], axis=1)
-    return best_after_shrinking(merits, tried[0].sizes, is_training)
-
-
-def _scores(given: Predictions, scorer: Scorer) -> Array:
-    """The worst possible for a client whose fine-tuning diverged."""
-    return np.where(given.diverged, -scorer.sign * np.inf, scorer.per_client(given))
+    merits = [
+        np.where(given.diverged, -np.inf, scorer.sign * scorer.per_client(given)) for given in tried
+    ]
+    return best_after_shrinking(np.stack(merits, axis=1), tried[0].sizes, is_training)
 
 
 def best_after_shrinking(merits: Array, rows: Indices, is_training: Array) -> Indices:

@@ -16,14 +16,6 @@ from fedgauge.sites.evaluator import Evaluator
 
 
 @dataclass(frozen=True)
-class Reply:
-    update: Update
-    """The cohort's weighted mean, or every client's own if the algorithm needs them all."""
-    gradient_evaluations: int
-    is_finite: bool
-
-
-@dataclass(frozen=True)
 class Trainees:
     setup: Setup
     algorithm: Algorithm
@@ -31,8 +23,11 @@ class Trainees:
 
     def step(
         self, server: Shared, store: ClientStore, cohort: Cohort, effort: Array | None
-    ) -> Reply:
-        """The cohort's client steps, a chunk of clients at a time."""
+    ) -> tuple[Update | None, int]:
+        """The cohort's update, or None if it diverged, and the gradient evaluations it took.
+
+        The update is the weighted mean, or every client's own if the algorithm needs them all.
+        """
         algorithm, everyone = self.algorithm, cohort.indices.cpu().numpy()
         pieces: dict[str, list[Tensor]] = {}
         cost, is_finite = 0, True
@@ -59,11 +54,10 @@ class Trainees:
                 else:
                     total = _weighted_sum(cohort.weights[places], values)
                     so_far[:] = [total.add_(so_far[0]) if so_far else total]
-        update = Update(
-            **{name: torch.cat(v) if len(v) > 1 else v[0] for name, v in pieces.items()}
-        )
+        joined = {name: torch.cat(own) if len(own) > 1 else own[0] for name, own in pieces.items()}
+        update = Update(**joined)
         update.cohort = cohort
-        return Reply(update, cost, is_finite and all_finite(update.tensors))
+        return update if is_finite and all_finite(update.tensors) else None, cost
 
     def step_unseen(self, server: Shared, store: ClientStore, cohort: Cohort) -> None:
         """Nothing of theirs is sent or counted, and their divergence costs only their scores."""

@@ -12,7 +12,6 @@ from typing import Any
 from fedgauge._explaining import explained
 from fedgauge._files import check_format
 from fedgauge._text import find_encoding
-from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeError
 from fedgauge.studyfile.spec import Study
 from fedgauge.verdict.sentences import point_text, value_text
@@ -70,10 +69,6 @@ def read_sweep(path: Path, overrides: Sequence[str] = ()) -> Sweep:
 def read_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     """Of a sweep, the first point."""
     return read_sweep(path, overrides).points[0].study
-
-
-def read_data(path: Path, overrides: Sequence[str] = ()) -> Federation:
-    return read_study(path, overrides).data.load()
 
 
 def _shared(tables: list[dict[str, Any]]) -> dict[str, Any]:

@@ -42,11 +42,8 @@ class ModelSection(Section):
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, given: Any) -> Any:
-        if (
-            isinstance(given, dict)
-            and not given.get("factory")
-            and given.get("kind", "mlp") == "mlp"
-        ):
+        is_mlp = isinstance(given, dict) and given.get("kind", "mlp") == "mlp"
+        if is_mlp and not given.get("factory"):
             return {"kind": "mlp", "hidden": (64,), **given}
         return given
 

@@ -29,26 +29,25 @@ class Sampler:
         if not isinstance(given, Participation):
             given = Participation(1.0 if callable(given) else given)
         self.settings = given
-        self._federation, self._seed = federation, seed
+        self._keys, self._position = federation.client_keys, federation.train.position
+        self._seed = seed
         self.everyone = np.flatnonzero(federation.train.sizes)
         self.count = max(1, round(given.share * len(self.everyone)))
         """The most clients that a round can have."""
         if isinstance(given.availability, Mapping):
             self._availability = np.ones(len(federation.clients))
             for name, chance in given.availability.items():
-                self._availability[federation.train.position(str(name))] = chance
+                self._availability[self._position(str(name))] = chance
         else:
             self._availability = 1 - (1 - given.availability) * self._uniform("availability")
         self._always_online = bool((self._availability == 1).all())
 
     def _uniform(self, *purpose: int | str) -> Array:
-        return _random.uniform(self._federation.client_keys, _random.key(self._seed, *purpose))
+        return _random.uniform(self._keys, _random.key(self._seed, *purpose))
 
     def turn(self, round_: int) -> Turn:
         if self._roster is not None:
-            named = [
-                self._federation.train.position(str(name)) for name in self._roster(round_ + 1)
-            ]
+            named = [self._position(str(name)) for name in self._roster(round_ + 1)]
             return Turn(np.intersect1d(self.everyone, np.array(named, dtype=np.int64)))
         clients = self.everyone
         if not self._always_online:

@@ -69,13 +69,12 @@ class Rounds:
         progress.round += 1
 
     def _exchange(self, progress: Progress, cohort: Cohort, turn: Turn) -> None:
-        reply = self._trainees.step(progress.server, progress.store, cohort, turn.effort)
-        progress.gradient_evaluations += reply.gradient_evaluations
+        update, cost = self._trainees.step(progress.server, progress.store, cohort, turn.effort)
+        progress.gradient_evaluations += cost
         # Server steps may cluster or solve, which fails on NaN instead of passing it on.
-        progress.diverged |= not reply.is_finite
-        if not progress.diverged:
-            progress.server = self._server_step(progress.server, reply.update)
-            progress.diverged = not all_finite(progress.server.tensors)
+        if update is not None:
+            progress.server = self._server_step(progress.server, update)
+        progress.diverged = update is None or not all_finite(progress.server.tensors)
         if self._algorithm._unseen_train_too:
             self._trainees.step_unseen(progress.server, progress.store, cohort)
 

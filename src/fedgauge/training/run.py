@@ -99,10 +99,8 @@ class Run:
         predictions = self._final.evaluation.predictions.get((model, part)) if self._final else None
         if predictions is None:
             return None
-        span = (
-            (0, setup.clients) if clients == "training" else (setup.clients, len(predictions.sizes))
-        )
-        return scorer.overall(predictions.clients(*span), weighting)
+        spans = {"training": (0, setup.clients), "unseen": (setup.clients, len(predictions.sizes))}
+        return scorer.overall(predictions.clients(*spans[clients]), weighting)
 
     @own_modes()
     def global_model(self) -> nn.Module:

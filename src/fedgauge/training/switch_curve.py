@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Literal, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -21,48 +21,7 @@ _JACKKNIFE_GROUPS = 10
 """Fewer than the verdict's, since every trial may draw a curve."""
 
 
-class Mark(TypedDict):
-    """One rule's choice."""
-
-    rule: str
-    is_live: bool
-    """The run followed this rule. The others are replayed on the evaluated rounds."""
-    round: int
-    rounds_run: int
-    bytes_sent: int
-    """In the rounds run."""
-    reason: str
-    threshold: float | None
-    threshold_round: int | None
-    """Where `Threshold(threshold)` switches, which may be sooner than `round`."""
-
-
-class ClientGain(TypedDict):
-    """Personal against global test score, positive when personal is better."""
-
-    client: str
-    gain: float
-    margin: float | None
-    """Half the width of the 95% interval."""
-    status: Literal["helped", "harmed", "undetermined"]
-
-
-class SwitchCurve(TypedDict):
-    algorithm: str
-    metric: str
-    higher_is_better: bool
-    budget: int
-    rounds: list[int]
-    bytes_sent: list[int]
-    scores: dict[str, list[float | None]]
-    """Means over the training clients, keyed as the columns of `run.history`."""
-    marks: list[Mark]
-    switch_round: int
-    gains: list[ClientGain]
-    """At `switch_round`, from the smallest to the largest."""
-
-
-def switch_curve(run: Run, rules: Sequence[Rule] | None = None) -> SwitchCurve:
+def switch_curve(run: Run, rules: Sequence[Rule] | None = None) -> dict[str, Any]:
     """By default, marks the run's own rule, `Auto()`, `Plateau()`, and the `Threshold` that is
     equivalent to the first of these. A rule that needs more rounds than were run gets no mark.
     """
@@ -70,21 +29,21 @@ def switch_curve(run: Run, rules: Sequence[Rule] | None = None) -> SwitchCurve:
     if not run.algorithm.has_global_model:
         raise FedgaugeError(f"{run.algorithm.name} has no global model, so no switch curve")
     records, evaluator = run._history.records, run._evaluator
-    return SwitchCurve(
-        algorithm=run.algorithm.name,
-        metric=run.metric,
-        higher_is_better=evaluator.scorer.higher_is_better,
-        budget=int(evaluator.setup.rounds),
-        rounds=[record.round for record in records],
-        bytes_sent=[record.bytes_sent for record in records],
-        scores={
+    return {
+        "algorithm": run.algorithm.name,
+        "metric": run.metric,
+        "higher_is_better": evaluator.scorer.higher_is_better,
+        "budget": int(evaluator.setup.rounds),
+        "rounds": [record.round for record in records],
+        "bytes_sent": [record.bytes_sent for record in records],
+        "scores": {
             f"{model}_{part}": [record.evaluation.score(model, part) for record in records]
             for model, part in product(MODELS, SCORED_PARTS)
         },
-        marks=_marks(run, rules),
-        switch_round=run.switch_round or 0,
-        gains=_gains(run),
-    )
+        "marks": _marks(run, rules),
+        "switch_round": run.switch_round or 0,
+        "gains": _gains(run),
+    }
 
 
 def recording_of(run: Run) -> Recording:
@@ -102,7 +61,7 @@ def recording_of(run: Run) -> Recording:
     )
 
 
-def _marks(run: Run, rules: Sequence[Rule] | None) -> list[Mark]:
+def _marks(run: Run, rules: Sequence[Rule] | None) -> list[dict[str, Any]]:
     recording = recording_of(run)
     decided = [run.switch] if run.switch else []
 
@@ -123,25 +82,26 @@ def _marks(run: Run, rules: Sequence[Rule] | None) -> list[Mark]:
     return [_mark(run, recording, switch) for switch in decided]
 
 
-def _mark(run: Run, recording: Recording, switch: Switch) -> Mark:
-    is_live = switch is run.switch
+def _mark(run: Run, recording: Recording, switch: Switch) -> dict[str, Any]:
+    """One rule's choice. It is live if the run followed it, and else replayed."""
+    is_live, threshold = switch is run.switch, switch.threshold
     sent = {record.round: record.bytes_sent for record in run._history.records}
-    by_threshold = (
-        None if switch.threshold is None else replay(Threshold(switch.threshold), recording)
-    )
-    return Mark(
-        rule=switch.rule,
-        is_live=is_live,
-        round=switch.round,
-        rounds_run=switch.rounds_run,
-        bytes_sent=run.bytes_sent if is_live else sent[switch.rounds_run],
-        reason=switch.reason,
-        threshold=switch.threshold,
-        threshold_round=None if by_threshold is None else by_threshold.round,
-    )
+    by_threshold = None if threshold is None else replay(Threshold(threshold), recording)
+    return {
+        "rule": switch.rule,
+        "is_live": is_live,
+        "round": switch.round,
+        "rounds_run": switch.rounds_run,
+        "bytes_sent": run.bytes_sent if is_live else sent[switch.rounds_run],
+        "reason": switch.reason,
+        "threshold": threshold,
+        # That threshold may already be met before the round that it was read from.
+        "threshold_round": by_threshold.round if by_threshold else None,
+    }
 
 
-def _gains(run: Run) -> list[ClientGain]:
+def _gains(run: Run) -> list[dict[str, Any]]:
+    """Of personal over global test scores, smallest first. A margin is half a 95% interval."""
     setup = run._evaluator.setup
     predictions = run._final.evaluation.predictions if run._final else {}
     if ("personal", "test") not in predictions:
@@ -157,12 +117,12 @@ def _gains(run: Run) -> list[ClientGain]:
     gains = client_gains(gain)
     margins, outcomes = gains.high - gains.estimate, gains.outcome.tolist()
     return [
-        ClientGain(
-            client=setup.federation.clients[at],
-            gain=float(gains.estimate[at]),
-            margin=float(margins[at]) if np.isfinite(margins[at]) else None,
-            status=outcomes[at],
-        )
+        {
+            "client": setup.federation.clients[at],
+            "gain": float(gains.estimate[at]),
+            "margin": float(margins[at]) if np.isfinite(margins[at]) else None,
+            "status": outcomes[at],
+        }
         for at in np.argsort(gains.estimate, kind="stable")
         if outcomes[at] != "unscored"
     ]

@@ -8,7 +8,7 @@ from matplotlib.ticker import EngFormatter
 
 from fedgauge.report.comparison.gains import client_gains_figure
 from fedgauge.report.figures import COLOURS, Figures, round_ticks
-from fedgauge.training.switch_curve import SwitchCurve
+from fedgauge.verdict.sentences import Summary
 
 _RULES = {
     "auto": ("Auto", "o", COLOURS[6]),
@@ -18,14 +18,14 @@ _RULES = {
 }
 
 
-def switch_figures(curve: SwitchCurve | None) -> Figures:
+def switch_figures(curve: Summary | None) -> Figures:
     return {
         "switch-curve": _curve_figure(curve) if curve else None,
         "switch-gains": _gains_figure(curve) if curve and curve["gains"] else None,
     }
 
 
-def _curve_figure(curve: SwitchCurve) -> Figure | None:
+def _curve_figure(curve: Summary) -> Figure | None:
     for part in ("test", "validation"):
         if any(score is not None for score in curve["scores"][f"personal_{part}"]):
             break
@@ -64,7 +64,7 @@ def _curve_figure(curve: SwitchCurve) -> Figure | None:
     return figure
 
 
-def _add_bytes_axis(axes: Axes, curve: SwitchCurve) -> None:
+def _add_bytes_axis(axes: Axes, curve: Summary) -> None:
     """Rounds need not all send as much, so the ticks are placed by interpolation."""
     if not (total := curve["bytes_sent"][-1]):
         return
@@ -75,7 +75,7 @@ def _add_bytes_axis(axes: Axes, curve: SwitchCurve) -> None:
     top.set_xlabel("sent by then, both ways")
 
 
-def _gains_figure(curve: SwitchCurve) -> Figure | None:
+def _gains_figure(curve: Summary) -> Figure | None:
     clients = pd.DataFrame(curve["gains"][::-1]).rename(columns={"status": "outcome"})
     gain, margin = clients["gain"], clients["margin"].astype(float)
     verb = "gain" if curve["higher_is_better"] else "fall"
@@ -85,5 +85,5 @@ def _gains_figure(curve: SwitchCurve) -> Figure | None:
     )
 
 
-def _metric(curve: SwitchCurve) -> str:
-    return curve["metric"].replace("_", " ")
+def _metric(curve: Summary) -> str:
+    return str(curve["metric"]).replace("_", " ")
