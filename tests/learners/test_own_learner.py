@@ -113,6 +113,24 @@ def test_halving_tries_nothing_between_counts(tmp_path):
     assert depths == set(InRounds.grid["depth"])
 
 
+@dataclass(frozen=True)
+class OnColumns(InRounds):
+    columns: list[int] | None = None
+
+
+@pytest.mark.parametrize("search", ["stepwise", "halving"])
+def test_the_values_to_try_may_be_lists(search, tmp_path):
+    table(2, 10, 1).to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "study.toml").write_text(
+        f"seeds = 1\ntraining = {{rounds = 1, lr = 0.1}}\ntuning.search = '{search}'\n"
+        "data = {source = 'table', path = 'rows.csv', client = 'site', target = 'y'}\n"
+        f"algorithms.mine = {{use = '{__file__}:OnColumns', columns = [[0], [0, 1]]}}\n"
+    )
+    tried = fg.run_study(tmp_path / "study.toml", threads=1).tables["tuning"]
+    settings = tried.query("algorithm == 'mine'").settings
+    assert {tuple(json.loads(each)["columns"]) for each in settings} == {(0,), (0, 1)}
+
+
 def test_it_is_not_scored_on_padding_that_networks_leave_out():
     with pytest.raises(fg.FedgaugeError, match="ignore_label applies only to networks"):
         fg.compare(fg.data.teacher(clients=2), algorithms=[Ridge()], ignore_label=0)

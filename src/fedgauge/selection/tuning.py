@@ -129,16 +129,18 @@ class Tuned:
     def ranked(self, model: Model = "personal") -> list[Attempt]:
         return self.protocol.ranked(self.attempts[self.screened :], model)
 
-    def tried(self, name: str) -> set[Any]:
-        return {attempt.setting[name] for attempt in self.attempts}
+    def tried(self, name: str) -> list[Any]:
+        """With repeats: a user's values may be lists, which no set holds."""
+        return [attempt.setting[name] for attempt in self.attempts]
 
     def edges(self, chosen: Setting) -> list[str]:
         """Tuned numbers whose best value may lie beyond those tried. Zero is a natural end."""
+        main = self.candidate.main_option
         return [
             name
             for name in self.candidate.options
-            if len(tried := self.tried(name)) > (1 if name == self.candidate.main_option else 2)
-            and all(type(value) in (int, float) for value in tried)
+            if all(type(value) in (int, float) for value in self.tried(name))
+            and len(tried := set(self.tried(name))) > (1 if name == main else 2)
             and chosen[name] in {min(tried), max(tried)} - {0}
         ]
 
@@ -198,7 +200,7 @@ def _refinement(tuned: Tuned, best: Setting) -> Setting | None:
     return next(({name: each} for each in _between(*gap)), None)
 
 
-def _is_scale(values: set[Any]) -> bool:
+def _is_scale(values: list[Any]) -> bool:
     """Whether there are values between these, as there are not between names or counts."""
     is_positive = all(type(each) in (int, float) and each > 0 for each in values)
     return is_positive and float in map(type, values)
@@ -242,7 +244,7 @@ def _starters(candidate: Candidate, count: int) -> list[Setting]:
     if (main := candidate.main_option) is None:
         return [{}]
     rates, finer = list(candidate.options[main]), list[float]()
-    if _is_scale(set(rates)):
+    if _is_scale(rates):
         rates.sort()
         for _ in range(_MOST_REFINEMENTS):
             finer += [new for gap in pairwise(sorted(rates + finer)) for new in _between(*gap)]
