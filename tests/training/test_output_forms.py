@@ -117,6 +117,14 @@ def test_a_loss_and_a_metric_written_for_one_hot_labels_get_them():
     assert run.score("global") == pytest.approx(run.score("global", metric="accuracy"))
 
 
+def test_one_hot_labels_reach_a_loss_however_many_classes_there_are():
+    loss = nn.MSELoss()
+    for classes in range(2, 9):
+        one_hot = functional.one_hot(torch.arange(len(X)) % classes).float()
+        run = federated(linear(classes), X, one_hot, loss=loss)
+        assert_same_weights(run.global_model(), descend_(linear(classes), X, one_hot, loss))
+
+
 def test_distillation_reads_probabilities():
     soft, plain = (federated(linear(3, *end), X, THIRDS, FedMD()) for end in ([nn.Softmax(1)], []))
     assert_same_weights(soft.personal_model("a"), plain.personal_model("a"))

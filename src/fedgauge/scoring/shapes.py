@@ -22,7 +22,7 @@ def without_broadcasting(function: Function, outputs: Tensor, targets: Tensor) -
     are, and also if they are aligned for a function that aligns them itself.
     """
     is_binary = isinstance(function, _BINARY_CLASSES) or function in _BINARY_FUNCTIONS
-    own = own = outputs.shape[1:]
+    own = outputs.shape[1:]
 
     def aligned(outputs: Tensor, targets: Tensor) -> Any:
         wanted = targets.to(outputs.dtype) if is_binary else targets
@@ -48,6 +48,9 @@ def without_broadcasting(function: Function, outputs: Tensor, targets: Tensor) -
     if outputs.numel() == targets.numel():
         return min(aligned, as_returned, key=trouble)
     may_be_one_hot = outputs.shape[:-1] == targets.shape and not targets.is_floating_point()
+    if may_be_one_hot and len(outputs) == outputs.shape[-1]:
+        # With as many rows as classes, class numbers would broadcast and so seem to work.
+        outputs, targets = torch.cat([outputs, outputs]), torch.cat([targets, targets])
     # A federation keeps one-hot labels as class numbers, so a function written for them fails.
     if may_be_one_hot and trouble(function)[0] and trouble(one_hot)[:2] == (False, 0):
         return one_hot
