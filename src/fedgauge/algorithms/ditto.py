@@ -29,11 +29,9 @@ class Ditto(Algorithm):
         return {"personal": setup.model}
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
-        batches, state = clients.draw(), clients.state
-        state.personal = clients.descend(
-            state.personal, batches, pull=self.pull, anchor=server.model
-        )
-        return Update(delta=clients.descend(server.model, batches).sub_(server.model))
+        w, batches, state = server.model, clients.draw(), clients.state
+        state.personal = clients.descend(state.personal, batches, pull=self.pull, anchor=w)
+        return Update(delta=clients.descend(w, batches).sub_(w))
 
     def personalize(self, server: Shared, clients: Clients) -> Tensor:
         return clients.fine_tune(clients.kept("personal", server.model), only=clients.is_new)

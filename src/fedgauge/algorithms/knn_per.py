@@ -85,9 +85,8 @@ class _Memory(nn.Module):
             mean = torch.einsum("nk,nk...->n...", votes, self.targets[nearest])
             return outputs.lerp(mean.reshape(outputs.shape), weight)
         logits = STANDARD.logits(outputs)
-        mixed = ((1 - weight) * logits.softmax(dim=1)).scatter_add(
-            1, self.targets[nearest], weight * votes
-        )
+        of_model = (1 - weight) * logits.softmax(dim=1)
+        mixed = of_model.scatter_add(1, self.targets[nearest], weight * votes)
         logs = mixed.clamp(min=torch.finfo(mixed.dtype).tiny).log()
         if logits.shape == outputs.shape:
             return logs

@@ -55,9 +55,8 @@ class L2GD(Algorithm):
         effort = clients.steps / setup.work.steps_for(clients.sizes)
         rows = clients.descend(rows, clients.draw(np.ceil(local_steps * effort).astype(np.int64)))
         clients.state.personal = rows
-        return Update(
-            delta=torch.sub(rows, copy_buffers_(clients, before, server.model), out=before)
-        )
+        copy_buffers_(clients, before, server.model)
+        return Update(delta=torch.sub(rows, before, out=before))
 
     def server_step(self, server: Shared, mean: Update) -> Shared:
         return server.replace(model=server.model + mean.cohort.share * mean.delta)

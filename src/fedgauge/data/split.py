@@ -16,14 +16,12 @@ Indices = NDArray[np.int64]
 
 def starts_of(sizes: Indices) -> Indices:
     """Where each range begins when ranges of these sizes are laid end to end."""
-    starts: Indices = np.cumsum(sizes) - sizes
-    return starts
+    return np.cumsum(sizes) - sizes
 
 
 def expand_ranges(starts: Indices, sizes: Indices) -> Indices:
     """`concatenate([arange(start, start + size), ...])` without the Python loop."""
-    expanded: Indices = np.repeat(starts - starts_of(sizes), sizes) + np.arange(sizes.sum())
-    return expanded
+    return np.repeat(starts - starts_of(sizes), sizes) + np.arange(sizes.sum())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -27,9 +27,8 @@ class Part:
 
     def whole(self, clients: Indices) -> Batches:
         """All of each client's examples as one batch."""
-        return Batches.whole(
-            self.examples, self.index(clients), self.sizes[clients], self.keys[clients]
-        )
+        sizes, keys = self.sizes[clients], self.keys[clients]
+        return Batches.whole(self.examples, self.index(clients), sizes, keys)
 
 
 @dataclass(frozen=True)

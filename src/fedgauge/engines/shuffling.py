@@ -33,9 +33,8 @@ def draw_batches(
     index = np.empty(epochs @ sizes + rest.sum() * batch_size, dtype=np.int64)
     batch_starts, batch_sizes, batch_keys = np.empty((3, steps.sum()), dtype=np.int64)
     drawn = batch_starts, batch_sizes, batch_keys.view(np.uint64), index
-    _shuffle(
-        starts, sizes, keys, steps, batch_size, np.empty(sizes.max(initial=0), np.int64), *drawn
-    )
+    deck = np.empty(sizes.max(initial=0), np.int64)
+    _shuffle(starts, sizes, keys, steps, batch_size, deck, *drawn)
     return Batches(examples, steps, *drawn)
 
 

@@ -95,11 +95,9 @@ class Network:
             return then(outputs)
 
         tensors = self._tensors(parameters)
-        if channels_last:
-            tensors = {
-                name: t.to(memory_format=torch.channels_last) if t.ndim == 4 else t
-                for name, t in tensors.items()
-            }
+        for name, tensor in tensors.items() if channels_last else ():
+            if tensor.ndim == 4:
+                tensors[name] = tensor.to(memory_format=torch.channels_last)
         tensors |= self._buffers(buffers)
         result = self.running(tensors, x, finish, training=training)
         if self._buffer_types:

@@ -61,8 +61,7 @@ def dirichlet(
 def _log_gamma_draws(shapes: Floats, clients: int, rng: np.random.Generator) -> Floats:
     """log Gamma(a), as log Gamma(a + 1) + log(U) / a: plain draws underflow for small a."""
     size = (clients, len(shapes))
-    draws: Floats = np.log(rng.gamma(shapes + 1, size=size)) - rng.exponential(size=size) / shapes
-    return draws
+    return np.log(rng.gamma(shapes + 1, size=size)) - rng.exponential(size=size) / shapes
 
 
 def _softmax(log_weights: Floats) -> Floats:

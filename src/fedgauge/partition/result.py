@@ -34,8 +34,7 @@ def rows_by_owner(owner: Indices, owners: int) -> list[Indices]:
 
 def even_sizes(total: int, parts: int) -> Indices:
     """Sizes that add up to `total` and differ by one at most, the larger ones first."""
-    sizes: Indices = total // parts + (np.arange(parts) < total % parts)
-    return sizes
+    return total // parts + (np.arange(parts) < total % parts)
 
 
 def proportional_sizes(total: int, weights: NDArray[np.float64], offset: float) -> Indices:

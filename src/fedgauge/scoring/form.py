@@ -36,10 +36,10 @@ class Form:
         """The reverse of `standard`."""
         if self.ending == "sigmoid":
             standard = standard.sigmoid()
-        elif self.ending is not None:
-            standard = (
-                standard.softmax(-1) if self.ending == "softmax" else standard.log_softmax(-1)
-            )
+        elif self.ending == "softmax":
+            standard = standard.softmax(-1)
+        elif self.ending == "log_softmax":
+            standard = standard.log_softmax(-1)
         return standard.movedim(-1, 1) if self.classes_second else standard
 
     def logits(self, outputs: Tensor) -> Tensor:

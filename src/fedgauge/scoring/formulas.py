@@ -95,8 +95,7 @@ def _columns(values: Array) -> Array:
 
 
 def _errors(given: Predictions) -> Array:
-    errors: Array = _columns(given.outputs) - _columns(given.targets)
-    return errors
+    return _columns(given.outputs) - _columns(given.targets)
 
 
 def mse(given: Predictions) -> Array:

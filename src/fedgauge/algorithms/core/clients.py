@@ -46,6 +46,7 @@ class Clients:
         self.optimizer = setup.work.optimizer
         self.state = State(store, indices)
         self.gradient_evaluations = 0
+        self._train = setup.population.train
         self._starts, self.sizes = self._training_ranges()
         self.steps = setup.work.steps_for(self.sizes)
         """Each client's local steps this round."""
@@ -58,9 +59,8 @@ class Clients:
         return len(self.indices)
 
     def _training_ranges(self) -> tuple[Indices, Indices]:
-        train, drift = self.setup.population.train, self.setup.federation.drift
-        starts, sizes = train.starts[self.indices], train.sizes[self.indices]
-        if drift is None or self.round is None:
+        starts, sizes = self._train.starts[self.indices], self._train.sizes[self.indices]
+        if (drift := self.setup.federation.drift) is None or self.round is None:
             return starts, sizes
         phase = self.round // drift.rounds_per_phase % drift.phases
         begin, end = sizes * phase // drift.phases, sizes * (phase + 1) // drift.phases
@@ -92,7 +92,7 @@ class Clients:
         """A random key for each client, fixed by the seed, its name, the round and `draw`."""
         when = "personalize" if self.round is None else self.round
         salt = _random.key(self.setup.seed, "batches", when, draw)
-        return _random.mix(self.setup.population.train.keys[self.indices], salt)
+        return _random.mix(self._train.keys[self.indices], salt)
 
     def draw(
         self,
@@ -109,8 +109,7 @@ class Clients:
         counts = self.steps if steps is None else steps
         how = self.keys(draw), counts, batch_size or self.setup.work.batch_size
         if within is None:
-            examples = self.setup.population.train.examples
-            return draw_batches(examples, self._starts, self.sizes, *how)
+            return draw_batches(self._train.examples, self._starts, self.sizes, *how)
         sizes = within.client_sizes
         places = draw_batches(within.examples, starts_of(sizes), sizes, *how)
         return replace(places, index=within.index[within.entries][places.index])
@@ -123,9 +122,7 @@ class Clients:
     def training_rows(self) -> Batches:
         """All of each client's training examples as one batch."""
         index = expand_ranges(self._starts, self.sizes)
-        return Batches.whole(
-            self.setup.population.train.examples, index, self.sizes, self.keys("all")
-        )
+        return Batches.whole(self._train.examples, index, self.sizes, self.keys("all"))
 
     @cached_property
     def validation_rows(self) -> Batches:
@@ -134,12 +131,9 @@ class Clients:
 
     def pooled_rows(self) -> Batches:
         """The examples of all training clients, as one batch for each of these clients."""
-        train = self.setup.population.train
-        index = train.index(np.arange(self.setup.clients))
-        steps = np.ones(len(self), dtype=np.int64)
-        return Batches(
-            train.examples, steps, 0 * steps, len(index) * steps, self.keys("pool"), index
-        )
+        index = self._train.index(np.arange(self.setup.clients))
+        steps, keys = np.ones(len(self), dtype=np.int64), self.keys("pool")
+        return Batches(self._train.examples, steps, 0 * steps, len(index) * steps, keys, index)
 
     def expand(self, rows: Tensor) -> Tensor:
         """A view with a row for each client."""

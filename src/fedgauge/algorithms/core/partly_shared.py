@@ -73,8 +73,7 @@ class PartlyShared(Algorithm):
         runs = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
         pieces, used = [], 0
         for start, stop in runs:
-            pieces.append(
-                (slice(start, stop), clients.state.private[:, used : used + stop - start])
-            )
+            offset = clients.state.private[:, used : used + stop - start]
+            pieces.append((slice(start, stop), offset))
             used += stop - start
         return pieces

@@ -81,9 +81,8 @@ def compare_rules(sample: Sample, rng: np.random.Generator) -> Comparison:
     if sample.clients < 2 or sizes[telling].sum() < _MIN_ROWS:
         return Comparison()
     matches = match(sample, rng)
-    matched = np.bincount(
-        sample.client[np.union1d(matches.first, matches.second)], minlength=sample.clients
-    )
+    paired = np.union1d(matches.first, matches.second)
+    matched = np.bincount(sample.client[paired], minlength=sample.clients)
     overlap = float(np.mean(matched[telling] / sizes[telling]))
     if overlap < MIN_OVERLAP:
         return Comparison(overlap)
@@ -94,11 +93,9 @@ def compare_rules(sample: Sample, rng: np.random.Generator) -> Comparison:
     signs = rng.choice([-1.0, 1.0], (len(matches.centres), 1 + DRAWS))[unlike.cell[unlike.first]]
     signs[:, 0] = 1.0
     votes = Votes(sample, matches, unlike)
-    return Comparison(
-        overlap,
-        _test_base_rates(votes, unlike, weights[:, None] * signs),
-        _test_rules(votes, unlike, PriorFit(sample, unlike, weights), signs),
-    )
+    base_rates = _test_base_rates(votes, unlike, weights[:, None] * signs)
+    rules = _test_rules(votes, unlike, PriorFit(sample, unlike, weights), signs)
+    return Comparison(overlap, base_rates, rules)
 
 
 def _test_base_rates(votes: Votes, unlike: Matches, residuals: Array) -> Evidence:

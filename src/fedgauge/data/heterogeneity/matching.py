@@ -30,15 +30,13 @@ class Matches:
     @property
     def weight(self) -> Array:
         """A cell of n rows holds n²/2 pairs but only n rows' worth of evidence."""
-        weight: Array = 1 / np.bincount(self.cell)[self.cell[self.first]]
-        return weight
+        return 1 / np.bincount(self.cell)[self.cell[self.first]]
 
     def where(self, kept: Array) -> "Matches":
         return replace(self, first=self.first[kept], second=self.second[kept])
 
     def difference(self, values: Array) -> Array:
-        difference: Array = values[self.first] - values[self.second]
-        return difference
+        return values[self.first] - values[self.second]
 
     def contrasts(self, owner: Indices, basis: Array) -> tuple[sparse.csr_array, Indices, Indices]:
         """For each pair, (difference of the basis) ⊗ (owner of first − owner of second).
@@ -60,22 +58,16 @@ class Matches:
 def match(sample: Sample, rng: np.random.Generator) -> Matches:
     # The jitter spreads equal inputs over cells at random, where they would fill one huge cell.
     points = sample.points + 1e-4 * rng.standard_normal(sample.points.shape)
-    cells = KMeans(
-        max(1, len(points) // _CELL_ROWS),
-        init="random",
-        n_init=1,
-        max_iter=5,
-        random_state=rng.integers(2**31),
-    )
+    count = max(1, len(points) // _CELL_ROWS)
+    cells = KMeans(count, init="random", n_init=1, max_iter=5, random_state=rng.integers(2**31))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         cell = cells.fit_predict(points).astype(np.int64)
     members = membership(cell)
     first, second = sparse.triu(members @ members.T, k=1).coords
     reach = _reach(points, sample.client)
     distance = np.linalg.norm(points[first] - points[second], axis=1)
-    kept = (sample.client[first] != sample.client[second]) & (
-        distance <= np.minimum(reach[first], reach[second])
-    )
+    is_near = distance <= np.minimum(reach[first], reach[second])
+    kept = is_near & (sample.client[first] != sample.client[second])
     return Matches(first[kept], second[kept], cell, cells.cluster_centers_)
 
 

@@ -85,7 +85,7 @@ def draw_sample(federation: Federation, seed: int) -> Sample:
         target, stratum = _scores_and_bands(leading_axes(y[rows].astype(np.float64), 1, rng)[:, 0])
     if (columns := train.x[0].size) > MAX_COLUMNS:
         notes.append(f"Inputs were compared on a random {MAX_COLUMNS:,} of {columns:,} values.")
-    points = _coordinates(train.x, rows, rng)
+    points = _coordinates(standardize(train.x, rows, rng), rng)
     return Sample(client, points, _kernel_features(points, rng), target, stratum, tuple(notes))
 
 
@@ -139,8 +139,7 @@ def leading_axes(flat: Array, count: int, rng: np.random.Generator) -> Array:
     return components
 
 
-def _coordinates(x: Array, rows: Indices, rng: np.random.Generator) -> Array:
-    flat = standardize(x, rows, rng)
+def _coordinates(flat: Array, rng: np.random.Generator) -> Array:
     points = leading_axes(flat, _AXES, rng)
     if points is not flat:
         # The length of what the axes leave out is where a noisier sensor shows.

@@ -59,9 +59,8 @@ def between_clients(
     if total <= 1e-18 * len(client):
         return Evidence(0.0, 1.0)
     shuffles = (client[np.argsort(stratum + rng.random(len(client)))] for _ in range(DRAWS))
-    between = np.array(
-        [(sums_by(centred, owner) ** 2).sum(axis=1) @ (1 / sizes) for owner in (client, *shuffles)]
-    )
+    sums = (sums_by(centred, owner) for owner in (client, *shuffles))
+    between = np.array([(own**2).sum(axis=1) @ (1 / sizes) for own in sums])
     chance = between[1:].mean()
     return Evidence(max(0.0, float((between[0] - chance) / (total - chance))), p_value(between))
 

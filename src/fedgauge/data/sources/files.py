@@ -9,14 +9,13 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from fedgauge.data.split import Array
 from fedgauge.errors import FedgaugeError
 
-FilePath = str | PathLike[str]
+FilePath = str | os.PathLike[str]
 Parsed = TypeVar("Parsed")
 
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError)
@@ -133,17 +132,14 @@ class Hosted:
             pooch.retrieve(address, checksum, file, cached.parent, downloader=fetch)
         except (OSError, ValueError) as error:
             place = folders[0] if folders else cached.parent
+            is_spoilt = cached.is_file() and sha256_of(cached) != self.sha256[file]
+            fault = f"the cached {cached} is {fault_of(cached)}, and fedgauge " if is_spoilt else ""
             raise FedgaugeError(
-                f"{self._fault_of(cached)}cannot download {address}: {_cause(error)}. Fetch "
+                f"{fault}cannot download {address}: {_cause(error)}. Fetch "
                 f"{self.address}{file} elsewhere and put it at {place / file}, or set folder to "
                 f"where it is.{hint}"
             ) from error
         return cached
-
-    def _fault_of(self, cached: Path) -> str:
-        if not cached.is_file() or sha256_of(cached) == self.sha256[cached.name]:
-            return ""
-        return f"the cached {cached} is {fault_of(cached)}, and fedgauge "
 
 
 def _find(file: str, folders: Sequence[Path]) -> Path | None:

@@ -83,9 +83,8 @@ def flower(
         # Flower has no public name for the column that it partitions by.
         feature = partitioner.dataset.features.get(getattr(partitioner, "_partition_by", None))
         names = _as_names(np.array([natural_ids[i] for i in names]), feature)
-    rows = import_extra("datasets").concatenate_datasets(
-        [_transformed(part) for part in parts if len(part)]
-    )
+    filled = [_transformed(part) for part in parts if len(part)]
+    rows = import_extra("datasets").concatenate_datasets(filled)
     dealt, held = sum(sizes), len(partitioner.dataset)
     origin = Origin(f"Flower Datasets {kind}").plus(dropped={"in no client": held - dealt})
     if empty := sizes.count(0):

@@ -110,7 +110,8 @@ def mnist(
     "train" or "test" files alone; with "published", clients train on the former and share out the
     latter at random as their test rows.
     """
-    return _like_mnist("MNIST", MNIST, string.digits, folder, files, dealing)
+    pairs, paths = _read_like_mnist(MNIST, folder, _parts(files, dealing))
+    return _deal_images("MNIST", pairs, string.digits, paths, files, dealing)
 
 
 def fashion_mnist(
@@ -120,7 +121,8 @@ def fashion_mnist(
 
     Read from `folder` or `$FEDGAUGE_DATA/fashion-mnist`, else downloaded. Otherwise as `mnist`.
     """
-    return _like_mnist("Fashion-MNIST", FASHION_MNIST, _GARMENTS, folder, files, dealing)
+    pairs, paths = _read_like_mnist(FASHION_MNIST, folder, _parts(files, dealing))
+    return _deal_images("Fashion-MNIST", pairs, _GARMENTS, paths, files, dealing)
 
 
 def emnist(
@@ -167,17 +169,12 @@ def cifar10(
     return _deal_images("CIFAR-10", pairs, _THINGS, paths, files, dealing)
 
 
-def _like_mnist(
-    title: str,
-    hosted: Hosted,
-    class_names: Sequence[str],
-    folder: FilePath | None,
-    files: Files,
-    dealing: Dealing,
-) -> Federation:
-    names = [name for part in _parts(files, dealing) for name in _MNIST[part]]
+def _read_like_mnist(
+    hosted: Hosted, folder: FilePath | None, parts: Sequence[str]
+) -> tuple[Pairs, list[Path]]:
+    names = [name for part in parts for name in _MNIST[part]]
     arrays, paths = hosted.read(names, folder, parse_idx)
-    return _deal_images(title, _grey_pairs(arrays, names), class_names, paths, files, dealing)
+    return _grey_pairs(arrays, names), paths
 
 
 def _parts(files: Files, dealing: Dealing) -> tuple[str, ...]:

@@ -116,7 +116,12 @@ def _read_users(file: Path, is_test: bool) -> Iterator[_User]:
         if (size := declared.get(name)) not in (None, rows):
             raise FedgaugeError(f'{where} has {rows} rows, but "num_samples" says {size!r}')
         x, y = _as_array(own["x"], f'"x" of {where}'), _as_array(own["y"], f'"y" of {where}')
-        yield _User(name, where, _as_inputs(x, where), y, is_test)
+        if x.dtype.kind == "U" and not _are_characters(x):
+            raise FedgaugeError(
+                f"the inputs of {where} are text, such as {str(x.flat[0])[:40]!r}; they must be "
+                "numbers or character strings of one length, so convert them first"
+            )
+        yield _User(name, where, x.astype(np.float32) if x.dtype.kind == "f" else x, y, is_test)
 
 
 def _parse_json(content: bytes, file: str) -> Any:
@@ -165,15 +170,8 @@ def _as_array(values: list[Any], what: str) -> Array:
     return array
 
 
-def _as_inputs(x: Array, where: str) -> Array:
-    if x.dtype.kind != "U":
-        return x.astype(np.float32) if x.dtype.kind == "f" else x
-    if x.ndim != 1 or x[0].lower().endswith(_PICTURE_FILES) or len(set(map(len, x))) > 1:
-        raise FedgaugeError(
-            f"the inputs of {where} are text, such as {str(x.flat[0])[:40]!r}; they must be "
-            "numbers or character strings of one length, so convert them first"
-        )
-    return x
+def _are_characters(x: Array) -> bool:
+    return x.ndim == 1 and not x[0].lower().endswith(_PICTURE_FILES) and len(set(map(len, x))) == 1
 
 
 def _as_tokens(x: Array, y: Array, origin: Origin) -> tuple[Array, Array, tuple[str, ...], Origin]:

@@ -59,11 +59,6 @@ def synthetic(
         ys.append((x @ model[:-1] + model[-1]).argmax(axis=1))
 
     name = "Synthetic (i.i.d.)" if iid else f"Synthetic({weight_spread:g}, {input_spread:g})"
-    return deal(
-        np.concatenate(xs),
-        np.concatenate(ys),
-        Origin(name),
-        holdout,
-        ids=np.repeat(np.arange(len(ys)), [len(y) for y in ys]),
-        class_names=[str(label) for label in range(classes)],
-    )
+    ids = np.repeat(np.arange(len(ys)), [len(y) for y in ys])
+    x, y, labels = np.concatenate(xs), np.concatenate(ys), [str(label) for label in range(classes)]
+    return deal(x, y, Origin(name), holdout, ids=ids, class_names=labels)

@@ -15,13 +15,13 @@ PROBE_POINTS = 500
 # Fixed, so that no setting of the inputs changes which teacher a seed finds.
 PROBE_VARIANCE = 15.0
 MAX_CANDIDATES = 2_000
+MAX_DRAWS_PER_ROW = 5_000
 _FITTING_POINTS = 10_000
+_BATCH = 1_024
+
 Sampler = Callable[[int, np.random.Generator], Array]
 LabelSampling = Literal["gaussian", "box"]
 Manifold = Literal["sign", "erf", "relu", "linear"]
-
-MAX_DRAWS_PER_ROW = 5_000
-_BATCH = 1_024
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Network:
         return cls(layers, np.arange(widths[-1]))
 
     def label(self, x: Array) -> Indices:
-        for layer in self.layers[:-1]:
+        *hidden, last = self.layers
+        for layer in hidden:
             x = np.maximum(x @ layer[:-1] + layer[-1], 0)
-        last = self.layers[-1]
         labels: Indices = self.classes[(x @ last[:-1] + last[-1]).argmax(axis=1)]
         return labels
 
@@ -95,19 +95,13 @@ def gaussian(mean: Array, variance: float) -> Sampler:
     return sample
 
 
-def uniform_around(points: Array) -> Sampler:
-    """Uniform in the bounding box of `points`."""
-    low, high = points.min(axis=0), points.max(axis=0)
-    return lambda rows, rng: rng.uniform(low, high, (rows, len(low))).astype(np.float32)
-
-
 def with_few_labels(
     source: Sampler, teacher: Network, count: int, how: LabelSampling, rng: np.random.Generator
 ) -> tuple[Sampler, int]:
     """A sampler that keeps `count` of the labels that occur, and how many it could keep."""
     probe = source(PROBE_POINTS, rng)
     kept = rng.permutation(np.unique(teacher.label(probe)))[:count]
-    propose = source if how == "gaussian" else uniform_around(probe)
+    low, high = probe.min(axis=0), probe.max(axis=0)
 
     def sample(rows: int, rng: np.random.Generator) -> Array:
         found, have, drawn = [probe[:0]], 0, 0
@@ -117,7 +111,10 @@ def with_few_labels(
                     f"a client's labels {sorted(kept.tolist())} are too rare: {drawn:,} draws gave "
                     f"{have:,} of {rows:,} rows; raise labels_per_client or change seed"
                 )
-            points = propose(_BATCH, rng)
+            if how == "gaussian":
+                points = source(_BATCH, rng)
+            else:
+                points = rng.uniform(low, high, (_BATCH, len(low))).astype(np.float32)
             found.append(points[np.isin(teacher.label(points), kept)])
             have, drawn = have + len(found[-1]), drawn + _BATCH
         return np.concatenate(found)[:rows]
@@ -131,10 +128,5 @@ def embed(latent: Array, width: int, manifold: Manifold, seed: int) -> Array:
 
     dimension = latent.shape[1]
     features = _random.generator(seed, "manifold").standard_normal((dimension, width))
-    folds: dict[str, Callable[[Array], Array]] = {
-        "sign": np.sign,
-        "erf": erf,
-        "relu": lambda values: np.maximum(values, 0),
-        "linear": lambda values: values,
-    }
-    return folds[manifold](latent @ features / dimension**0.5).astype(np.float32)
+    fold = {"sign": np.sign, "erf": erf, "relu": lambda z: np.maximum(z, 0), "linear": np.asarray}
+    return np.asarray(fold[manifold](latent @ features / dimension**0.5), np.float32)

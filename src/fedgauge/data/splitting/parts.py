@@ -73,8 +73,7 @@ class Splittable:
             order = self._latest(self.times)
         elif self.together is None and self.classes is not None:
             order = _interleave_classes(owners, self.classes, order, keys)
-        parts: Array = _cut(owners, order, np.bincount(self.units), validation, test)[self.units]
-        return parts
+        return _cut(owners, order, np.bincount(self.units), validation, test)[self.units]
 
     def folds(self, count: int, seed: int) -> Indices:
         """Deal each client's units out in turn, class by class. A lone unit is never tested."""
@@ -129,8 +128,7 @@ def _interleave_classes(owners: Indices, classes: Indices, order: Array, keys: A
     strata = units_of(owners, classes)
     # A random offset gives a class of one row the same chances as any other row.
     offsets = _random.uniform(_random.mix(keys, classes.astype(np.uint64)), 1)
-    spread: Array = (_ranks(strata, order) + offsets) / np.bincount(strata)[strata]
-    return spread
+    return (_ranks(strata, order) + offsets) / np.bincount(strata)[strata]
 
 
 def _cut(owners: Indices, order: Array, sizes: Indices, validation: float, test: float) -> Array:

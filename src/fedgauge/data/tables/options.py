@@ -7,6 +7,9 @@ from typing import Any
 from fedgauge.data.federation import Task
 from fedgauge.errors import FedgaugeError, check_choice
 
+_SEVERAL = ("drop", "categorical", "keep", "names", "missing")
+_COLUMNS = ("target", "client", "split", "time", "group")
+
 
 def as_names(given: object) -> tuple[str, ...]:
     """One name or several; a lone string is not a list of letters."""
@@ -33,8 +36,7 @@ class Roles:
     @property
     def single(self) -> dict[str, str]:
         """The column of each role that takes one column and was given."""
-        roles = ("target", "client", "split", "time", "group")
-        return {role: str(name) for role in roles if (name := getattr(self, role)) is not None}
+        return {role: str(name) for role in _COLUMNS if (name := getattr(self, role)) is not None}
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,6 @@ class Dialect:
 
 
 TABLE_OPTIONS = tuple(field.name for kind in (Roles, Dialect) for field in fields(kind))
-_SEVERAL = ("drop", "categorical", "keep", "names", "missing")
-_COLUMNS = ("target", "client", "split", "time", "group")
 
 
 def _among(kind: type[Roles | Dialect], options: Mapping[str, Any]) -> dict[str, Any]:

@@ -62,18 +62,14 @@ def rotate(federation: Federation, *, angles: Sequence[float] = (0, 90, 180, 270
         raise FedgaugeError(f"the angles must be a list of degrees, not {angles!r}")
     for angle in angles:
         check_number("each angle", angle)
-    if len(federation.input_shape) < 2:
-        raise FedgaugeError(
-            f"rotation needs images, but inputs have shape {federation.input_shape}"
-        )
+    if len(shape := federation.input_shape) < 2:
+        raise FedgaugeError(f"rotation needs images, but inputs have shape {shape}")
     _check_real_inputs(federation, "rotation")
     angle_of = dict(zip(all_clients(federation), cycle(angles)))
 
     def turn(name: str, _: str, x: Array, y: Array) -> tuple[Array, Array]:
-        turned = ndimage.rotate(
-            x, angle_of[name], axes=(-2, -1), reshape=False, order=1, mode="grid-constant"
-        )
-        return turned, y
+        angle = angle_of[name]
+        return ndimage.rotate(x, angle, (-2, -1), reshape=False, order=1, mode="grid-constant"), y
 
     listed = ", ".join(f"{angle:g}" for angle in angles)
     return with_note(map_clients(federation, turn), f"Clients' images turn by {listed} degrees.")

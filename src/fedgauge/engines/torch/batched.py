@@ -38,9 +38,8 @@ class BatchedEngine(Engine):
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
         descent, is_straggler = descent.on(rows.device), self._stragglers(batches.steps)
         if is_straggler.any():
-            rows = self._one_by_one.descend(
-                rows, batches.between(0, batches.steps * is_straggler), descent
-            )
+            theirs = batches.between(0, batches.steps * is_straggler)
+            rows = self._one_by_one.descend(rows, theirs, descent)
             batches = batches.between(0, batches.steps * ~is_straggler)
         return self._descend_stacked(rows, batches, descent) if batches.longest else rows.clone()
 

@@ -36,13 +36,7 @@ class PieceStepper:
         )
         if self._in_one_pass:
             velocity = empty_floats((layout.size,)) if optimizer.momentum else _ABSENT
-            anchor, shift = (
-                _ABSENT
-                if term is None
-                else _flat(term[..., layout.parameters], layout.parameter_count)
-                for term in (descent.anchor, descent.shift)
-            )
-            self._terms = velocity, anchor, shift
+            self._terms = velocity, _term(descent.anchor, layout), _term(descent.shift, layout)
         else:
             self._stepper, self._gradient = Stepper(layout), empty_rows(rows)
 
@@ -58,13 +52,15 @@ class PieceStepper:
         rates = tuple(map(float, settings))
         for columns, values in pieces:
             terms = (term[columns] for term in self._terms)
-            _step_in_one_pass(
-                row[columns], _flat(values, values.numel()), *terms, rates, self._is_first
-            )
+            _step_in_one_pass(row[columns], _flat(values), *terms, rates, self._is_first)
         self._is_first = False
 
 
-def _flat(values: Tensor, size: int) -> Floats:
+def _term(row: Tensor | None, layout: Layout) -> Floats:
+    return _ABSENT if row is None else _flat(row[..., layout.parameters], layout.parameter_count)
+
+
+def _flat(values: Tensor, size: int = -1) -> Floats:
     return values.reshape(size).float().contiguous().numpy(force=True)
 
 

@@ -119,14 +119,10 @@ class ReferenceEngine(Engine):
             except RuntimeError as error:
                 raise FedgaugeError(f"the model's backward pass fails: {error}") from error
 
+        weights_in_row = parameters, row[self.layout.buffers]
         with torch.enable_grad(), noise_of(network, int(batches.keys[batch])):
             return network.call(
-                parameters,
-                row[self.layout.buffers],
-                x,
-                training=True,
-                channels_last=self._channels_last,
-                then=finish,
+                *weights_in_row, x, training=True, channels_last=self._channels_last, then=finish
             )
 
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
@@ -197,14 +193,9 @@ class ReferenceEngine(Engine):
     @torch.no_grad()
     def _forward(self, network: Network, row: Tensor, x: Tensor, features: bool) -> Tensor:
         last = network.running.module.get_submodule(network.traits.call_order[-1])
+        own = row[self.layout.parameters], row[self.layout.buffers]
         with recording_input(last, enabled=features) as seen, noise_of(network, 0), self._layers():
-            outputs, _ = network.call(
-                row[self.layout.parameters],
-                row[self.layout.buffers],
-                x,
-                training=False,
-                channels_last=self._channels_last,
-            )
+            outputs, _ = network.call(*own, x, training=False, channels_last=self._channels_last)
         found: Tensor = seen[-1] if features else outputs
         return found.to(network.dtype)  # Autocast within the model may have made it bfloat16.
 

@@ -27,7 +27,11 @@ def plan_stacks(batches: Batches, steps: Sequence[Indices], *, can_pad: bool) ->
     arrays: list[Array] = []
     outlines = []
     for step, chosen in enumerate(steps):
-        for members in _groups(batches.sizes[chosen], can_pad):
+        # A stack's batches have one size if padding could matter, else lie within a factor of 4.
+        lengths = batches.sizes[chosen]
+        kinds = np.log2(lengths.max() / lengths) // 2 if can_pad else lengths
+        for kind in np.unique(kinds):
+            members = np.flatnonzero(kinds == kind)
             own = chosen[members]
             sizes = batches.sizes[own][:, None]
             places = np.arange(sizes.max())
@@ -38,17 +42,9 @@ def plan_stacks(batches: Batches, steps: Sequence[Indices], *, can_pad: bool) ->
     tensors = _uploaded(arrays, batches.examples.x.device)
     plan: list[list[Stack]] = [[] for _ in steps]
     for step, is_padded, key in outlines:
-        plan[step].append(
-            Stack(next(tensors), next(tensors), next(tensors) if is_padded else None, key)
-        )
+        stack = Stack(next(tensors), next(tensors), next(tensors) if is_padded else None, key)
+        plan[step].append(stack)
     return plan
-
-
-def _groups(sizes: Indices, can_pad: bool) -> Iterator[Indices]:
-    """Batches of one size if padding could matter, else within a factor of 4."""
-    kinds = np.log2(sizes.max() / sizes) // 2 if can_pad else sizes
-    for kind in np.unique(kinds):
-        yield np.flatnonzero(kinds == kind)
 
 
 def _uploaded(arrays: list[Array], device: torch.device) -> Iterator[Tensor]:

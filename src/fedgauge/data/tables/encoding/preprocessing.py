@@ -196,13 +196,10 @@ class Preprocessing(Stored):
         """These rows of columns that are in the encoders' order."""
         # Filled one input at a time, which is several times quicker along contiguous memory.
         by_input = np.empty((len(self.input_names), len(rows)), dtype=np.float32)
-        encoded = (
-            values
-            for encoder, column in zip(self.encoders, features, strict=True)
-            for values in encoder.encode(column, rows)
-        )
-        for at, values in enumerate(encoded):
-            by_input[at] = values
+        unfilled = iter(by_input)
+        for encoder, column in zip(self.encoders, features, strict=True):
+            for values in encoder.encode(column, rows):
+                next(unfilled)[:] = values
         return np.ascontiguousarray(by_input.T)
 
     def targets(self, values: Array) -> Array:

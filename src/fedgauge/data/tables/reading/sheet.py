@@ -84,9 +84,8 @@ class Sheet:
         if rows.all():
             return self
         columns = {name: cells.filter(rows) for name, cells in self.columns.items()}
-        return replace(
-            self, columns=columns, file_of_row=self.file_of_row[rows], lines=self.lines[rows]
-        )
+        file_of_row, lines = self.file_of_row[rows], self.lines[rows]
+        return replace(self, columns=columns, file_of_row=file_of_row, lines=lines)
 
     def place(self, row: int) -> str:
         return f"row {self.lines[row]} of {self.files[self.file_of_row[row]].name}"

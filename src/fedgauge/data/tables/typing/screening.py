@@ -112,9 +112,8 @@ def _is_client_copy(column: Column, clients: Labelled) -> bool:
     owners, values = clients.values[column.present], column.values[column.present]
     of_client = np.full(len(clients.labels), np.nan)
     of_client[owners] = values
-    if (of_client[owners] != values).any() or len(np.unique(of_client)) < len(of_client):
-        return False
-    if np.isnan(of_client).any() or column.kind == "date":
+    is_one_each = (of_client[owners] == values).all() and not np.isnan(of_client).any()
+    if not is_one_each or len(np.unique(of_client)) < len(of_client) or column.kind == "date":
         return False
     if isinstance(column, Labelled) or _ID_NAME.fullmatch(column.name):
         return True

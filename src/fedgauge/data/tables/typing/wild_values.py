@@ -75,8 +75,7 @@ def _is_code(column: Measured) -> Array:
 def _is_far_code(column: Measured, mean: float, scale: float, suspect: Array) -> Array:
     far = np.abs(column.values - mean) > _FAR_FOR_A_CODE * scale
     # A single digit is too often the honest top of a count that is mostly 0.
-    is_far: Array = suspect & far & ~np.isin(column.values, (-1, 7, 8, 9))
-    return is_far
+    return suspect & far & ~np.isin(column.values, (-1, 7, 8, 9))
 
 
 def _beyond_a_gulf(values: Array) -> Array:

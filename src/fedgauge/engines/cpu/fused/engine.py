@@ -68,10 +68,8 @@ class FusedEngine(Engine):
         return self._run(kernel.descend, net, rows, batches, shape, turned, rule, False)
 
     def gradient(self, rows: Tensor, batch: Batches) -> Tensor:
-        shape = len(batch.steps), self._net.size
-        return self._run(
-            kernel.descend, self._net, rows, batch, shape, self._turned, _NO_RULE, True
-        )
+        net, shape = self._net, (len(batch.steps), self._net.size)
+        return self._run(kernel.descend, net, rows, batch, shape, self._turned, _NO_RULE, True)
 
     def hessian_product(self, rows: Tensor, vectors: Tensor, batch: Batches) -> Tensor:
         shape = len(batch.steps), self._net.size
@@ -148,12 +146,8 @@ class FusedEngine(Engine):
         for layer in layers:
             layer[records.TRAINS_WEIGHT] = free.get(layer[records.WEIGHT], 0) > 0
             layer[records.TRAINS_BIAS] = free.get(layer[records.BIAS], 0) > 0
-        has_penalty = (
-            descent.optimizer.weight_decay
-            or descent.anchor is not None
-            or descent.shift is not None
-        )
-        needs_mask = has_penalty or not set(free.values()) <= {0, 1}
+        has_terms = descent.anchor is not None or descent.shift is not None
+        needs_mask = has_terms or descent.optimizer.weight_decay or not set(free.values()) <= {0, 1}
         net = self._net._replace(layers=layers)
         return net, mask.astype(np.float32) if needs_mask else _NO_VECTOR
 

@@ -108,10 +108,8 @@ def descend(
         if ticket >= len(queue):
             break
         client = queue[ticket]
-        net, terms = (
-            plain,
-            (row_of(rule.anchor, client), row_of(rule.shift, client), address(rule.mask)),
-        )
+        net = plain
+        terms = row_of(rule.anchor, client), row_of(rule.shift, client), address(rule.mask)
         row = result = row_of(results, client)
         if gradient_only:
             row = row_of(rows, client)

@@ -168,9 +168,8 @@ def _carry_nonzero_errors(
     fan_in, units = net.layers[layer, INPUTS], net.layers[layer, OUTPUTS]
     columns, stride = round_up(count), stride_for(count)
     above, below = advance(room, columns * fan_in), room
-    transpose(
-        above, round_up(units), outputs_of(net, layer, errors, stride), stride, units, columns
-    )
+    error = outputs_of(net, layer, errors, stride)
+    transpose(above, round_up(units), error, stride, units, columns)
     clear(below, columns * fan_in)
     weight, whole = _tensor(net, row, net.layers[layer, WEIGHT]), fan_in // LANES
     add_sparse_product(below, fan_in, above, round_up(units), weight, fan_in, count, whole, units)
@@ -182,19 +181,11 @@ def _add_from_above(
     net: Net, layer: int, row: Pointer, count: int, above: Pointer, below: Pointer
 ) -> None:
     """The layer's inputs in bank `below` += its transposed weights @ its outputs in `above`."""
-    stride, fan_in = stride_for(count), net.layers[layer, INPUTS]
-    add_product(
-        inputs_of(net, layer, below, stride),
-        stride,
-        _tensor(net, row, net.layers[layer, WEIGHT]),
-        np.int64(1),
-        fan_in,
-        outputs_of(net, layer, above, stride),
-        stride,
-        fan_in,
-        round_up(count),
-        net.layers[layer, OUTPUTS],
-    )
+    fan_in, units = net.layers[layer, INPUTS], net.layers[layer, OUTPUTS]
+    columns, stride = round_up(count), stride_for(count)
+    into, error = inputs_of(net, layer, below, stride), outputs_of(net, layer, above, stride)
+    weight = _tensor(net, row, net.layers[layer, WEIGHT])
+    add_product(into, stride, weight, np.int64(1), fan_in, error, stride, fan_in, columns, units)
 
 
 @helper

@@ -38,19 +38,10 @@ class QuickLayers(TorchFunctionMode):
         super().__init__()
         _keep_freed_memory()
 
-    def __torch_function__(
-        self,
-        function: Callable[..., Any],
-        types: Any,
-        arguments: Sequence[Any] = (),
-        options: dict[str, Any] | None = None,
-    ) -> Any:
-        options, replacement = options or {}, _REPLACEMENTS.get(function)
-        if replacement and arguments and _are_plain(arguments):
-            result = replacement(*arguments, **options)
-            if result is not None:
-                return result
-        return function(*arguments, **options)
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, replacement = kwargs or {}, _REPLACEMENTS.get(func)
+        result = replacement(*args, **kwargs) if replacement and args and _are_plain(args) else None
+        return func(*args, **kwargs) if result is None else result
 
 
 def _are_plain(arguments: Sequence[Any]) -> bool:

@@ -70,6 +70,5 @@ def _unpool(to_images: Floats, winners: Floats, errors: Floats) -> None:
                 first = 4 * row * line + 2 * column * channels + channel
                 for corner in range(4):
                     at = first + corner // 2 * 2 * line + corner % 2 * channels
-                    store(
-                        address(to_images), at, if_equal(winner, repeat(corner), error, repeat(0))
-                    )
+                    share = if_equal(winner, repeat(corner), error, repeat(0))
+                    store(address(to_images), at, share)

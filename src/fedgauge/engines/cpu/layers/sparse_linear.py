@@ -64,10 +64,8 @@ def _add_up_rows(
             for i in range(len(into)):
                 count = 0
                 for k in range(len(rows)):
-                    offsets[i, count], factors[i, count] = (
-                        k * len(rows[0]),
-                        sparse[top + i, left + k],
-                    )
+                    offsets[i, count] = k * len(rows[0])
+                    factors[i, count] = sparse[top + i, left + k]
                     count += factors[i, count] != 0
                 counts[i] = count
             _add_block(into, rows, counts, offsets, factors, left == 0)

@@ -98,9 +98,8 @@ class SpectralConvolution(torch.autograd.Function):
         spectrum = _transform(dense, _waves(periods, errors.shape[2:]))
         to_x = to_weight = to_bias = None
         if context.needs_input_grad[0]:
-            mirrored = _transform(
-                as_array(weight), _waves(periods, weight.shape[2:], (-top, -left))
-            )
+            taps = _waves(periods, weight.shape[2:], (-top, -left))
+            mirrored = _transform(as_array(weight), taps)
             to_x = as_images(_invert(_multiply(spectrum, mirrored), _waves(periods, x.shape[2:])))
         if context.needs_input_grad[1]:
             taps = _waves(periods, weight.shape[2:], context.padding, -1)
