@@ -97,9 +97,8 @@ class Evaluator:
             personal, clients = self.personalize(server, store, chunk, shares)
             cost += clients.gradient_evaluations
             norms.append(own := layout.norm(personal.rows))
-            distances.append(
-                layout.norm(personal.rows - server.model) if has_global else own * np.nan
-            )
+            apart = layout.norm(personal.rows - server.model) if has_global else own * np.nan
+            distances.append(apart)
             for part in parts:
                 rows = population.parts[part].whole(chunk)
                 outputs["personal", part].append(_predict(personal, clients, rows))
@@ -183,9 +182,8 @@ class Evaluator:
         return costs
 
     def _choose(self, server: Shared, store: ClientStore, indices: Indices) -> tuple[Lengths, int]:
-        tried, costs = zip(
-            *(self._validate(server, store, indices, share) for share in SHARES), strict=True
-        )
+        found = [self._validate(server, store, indices, share) for share in SHARES]
+        tried, costs = zip(*found, strict=True)
         population = self.setup.population
         sizes = population.parts["validation"].sizes
         listed = expand_ranges(starts_of(sizes)[indices], sizes[indices])

@@ -1,7 +1,7 @@
 """Joins the comparisons at a sweep's points into one summary and one set of tidy tables."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -77,7 +77,7 @@ def join_points(
         "verdict": if_shared("verdict") or "varies",
         "recommended": if_shared("recommended"),
         "explanation": _explain(points),
-        "warnings": _warnings(points),
+        "warnings": list(_warnings(points)),
         "sweep": dict(keys),
         "points": points,
         **about,
@@ -99,18 +99,15 @@ def _explain(points: Sequence[Summary]) -> list[str]:
     return sentences
 
 
-def _warnings(points: Sequence[Summary]) -> list[str]:
+def _warnings(points: Sequence[Summary]) -> Iterator[str]:
     """Each once, with where it applies."""
     places: dict[str, list[str]] = {}
     for point in points:
         for warning in point["warnings"]:
             places.setdefault(warning, []).append(point["name"])
-    return [
-        warning
-        if len(names) == len(points)
-        else f"At {names[0] if len(names) == 1 else counted(len(names), 'point')}: {warning}"
-        for warning, names in places.items()
-    ]
+    for warning, names in places.items():
+        where = names[0] if len(names) == 1 else counted(len(names), "point")
+        yield warning if len(names) == len(points) else f"At {where}: {warning}"
 
 
 def is_numeric(values: Sequence[Any]) -> bool:

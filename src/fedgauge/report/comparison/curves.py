@@ -54,9 +54,11 @@ class Curves:
             f"learning-{model}": self._figure(f"{model}_{self.part}", name.capitalize(), score)
             for model, name in MODELS.items()
         }
-        personal = learning["learning-personal"]
-        if personal and (shared := learning["learning-global"]):
-            _share_limits(personal.axes[0], shared.axes[0])
+        pair = [figure.axes[0] for figure in learning.values() if figure]
+        if len(pair) == 2 and pair[0].get_yscale() == pair[1].get_yscale():
+            ends = [end for axes in pair for end in axes.get_ylim()]
+            for axes in pair:
+                axes.set_ylim(min(ends), max(ends))
         return learning | {
             "norms": self._figure("personal_norm", "Norm of personal models", "Euclidean norm"),
             "distances": self._figure("distance", "Personal to global", "Euclidean distance"),
@@ -147,10 +149,3 @@ def _mark_table_score(axes: Axes, entry: Summary, look: _Look) -> None:
     if entry["score"] is not None:
         at = entry["rounds"], entry["score"]
         axes.plot(*at, **look, markersize=10, fillstyle="none", mew=1.4, zorder=3, clip_on=False)
-
-
-def _share_limits(first: Axes, second: Axes) -> None:
-    if first.get_yscale() == second.get_yscale():
-        ends = (*first.get_ylim(), *second.get_ylim())
-        for axes in (first, second):
-            axes.set_ylim(min(ends), max(ends))

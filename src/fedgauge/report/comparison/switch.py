@@ -33,10 +33,8 @@ def _curve_figure(curve: Summary) -> Figure | None:
         return None
     figure = Figure(figsize=(5.2, 4.4))
     axes, rounds = figure.subplots(), curve["rounds"]
-    personal, shared = (
-        np.array(curve["scores"][f"{model}_{part}"], dtype=float)
-        for model in ("personal", "global")
-    )
+    personal = np.array(curve["scores"][f"personal_{part}"], dtype=float)
+    shared = np.array(curve["scores"][f"global_{part}"], dtype=float)
     dots = "." if len(rounds) <= 12 else ""
     axes.plot(rounds, personal, marker=dots, color=COLOURS[0], label="personalized")
     axes.plot(rounds, shared, linestyle="--", marker=dots, color=COLOURS[1], label="global model")

@@ -70,9 +70,8 @@ def _class_shares(federation: Federation, drawn: Array, targets: list[Array]) ->
 
 
 def _target_ranges(federation: Federation, drawn: Array, targets: list[Array]) -> Figure:
-    ranges = np.array(
-        [np.quantile(federation.target_scale.restore(y), (0.1, 0.5, 0.9)) for y in targets]
-    )
+    restored = map(federation.target_scale.restore, targets)
+    ranges = np.array([np.quantile(y, (0.1, 0.5, 0.9)) for y in restored])
     order = np.argsort(ranges[:, 1], kind="stable")
     figure, axes = _client_axes(federation, drawn[order], "Targets", "by median")
     low, median, high = ranges[order].T
