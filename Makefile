@@ -10,7 +10,8 @@ demo: .venv/.library
 # One thread a test process: idle OpenMP threads spin, and would slow the other processes.
 # Without cached bytecode, every process that a test starts would compile PyTorch anew.
 test: setup
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 \
+		--dist loadfile --no-loadscope-reorder
 
 setup: .venv/.tools
 

@@ -4,6 +4,12 @@ from pathlib import Path
 import pytest
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no process is left to finish one alone."""
+    slow = ("test_ray.py", "test_agreement.py", "test_known_answers.py", "test_kills.py")
+    items.sort(key=lambda item: item.path.name not in slow)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of large real data; tests that need it skip without it."""

@@ -9,6 +9,7 @@ import pytest
 from study_cases import command, table
 
 import fedgauge as fg
+from fedgauge.selection.shortlist import Shortlist
 
 QUICK = {"algorithms": ["fedavg"], "rounds": 2, "lr": 0.1, "threads": 1}
 COLUMNS = {"client": "site", "target": "y"}
@@ -103,6 +104,13 @@ ROUTES = {
 }
 
 
+@pytest.fixture
+def without_references(monkeypatch):
+    """They take most of the time, and have no part in the verdict's intervals."""
+    monkeypatch.setattr(Shortlist, "_references", lambda self: [])
+
+
+@pytest.mark.usefixtures("without_references")
 @pytest.mark.parametrize("role", ["group", "time"])
 @pytest.mark.parametrize("route", ROUTES)
 def test_copies_of_a_row_narrow_no_interval(route, role, tmp_path):
@@ -137,6 +145,7 @@ def test_every_repeat_trains_with_its_own_seed():
     assert seeds == {0, 1, 2}
 
 
+@pytest.mark.usefixtures("without_references")
 def test_one_algorithms_global_score_is_that_of_the_best_global_model():
     federation = fg.data.digits(clients=5, partition="classes_per_client", classes_per_client=2)
     options = QUICK | {"rounds": 8, "lr": [0.01, 0.3]}
@@ -145,6 +154,7 @@ def test_one_algorithms_global_score_is_that_of_the_best_global_model():
     assert own == summary["personalization"]["global_score"] > 0.7
 
 
+@pytest.mark.usefixtures("without_references")
 def test_training_that_is_cut_off_sets_no_limit_to_the_gain():
     federation = fg.data.digits(clients=4)
     options = QUICK | {"rounds": 4, "lr": 0.002, "switch": None, "metric": "log_loss"}

@@ -69,7 +69,8 @@ class LocalBackend:
             )
 
     def _run_apart(self, trials: list[Trial]) -> Iterator[tuple[Trial, Outcome]]:
-        first, *others = trials
+        # Learners without rounds may first have to import a library, which must not come last.
+        first, *others = sorted(trials, key=lambda trial: trial.learner.round_budget is not None)
         for trial in others:
             self._waiting.put(trial)
         yield first, self._run_here(first, is_alone=not others)

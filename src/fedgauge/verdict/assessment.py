@@ -30,7 +30,8 @@ class Assessment:
     @cached_property
     def _jackknife(self) -> Jackknife:
         design = self.comparison.design
-        rows = next(each.personal[0] for each in self.everyone.values() if each.personal)
+        scored = [self.comparison.federated_test, *(c.personal for c in self.everyone.values())]
+        rows = next(repeats[0] for repeats in scored if repeats)
         return Jackknife(self.comparison.scorer, rows, design.units, design.overlap)
 
     def scores(self, repeats: Repeats) -> Scores:
