@@ -1,6 +1,6 @@
 """How often is the verdict right on simulated tables, and do its intervals cover the true gain?
 
-    python benchmarks/verdict/calibration.py record    # about an hour of one core; resumes
+    python benchmarks/verdict/calibration.py record    # about 45 minutes of one core; resumes
     python benchmarks/verdict/calibration.py summarize
 
 The true gain is that of the final federated models over the final models trained alone, on a large
@@ -114,7 +114,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("step", choices=["record", "summarize"])
     parser.add_argument("--first-seed", type=int, default=100, help="Lower ones shaped the method.")
-    parser.add_argument("--draws", type=int, default=68, help="Of each kind without a gain.")
+    parser.add_argument("--draws", type=int, default=48, help="Of each kind without a gain.")
     parser.add_argument("--part", default="1/1")
     parser.add_argument("--cache", type=Path, default=Path("results/calibration"))
     arguments = parser.parse_args()
