@@ -103,4 +103,4 @@ def compare_in(
     space.watcher.expect(procedure.trials)
     with space.opened():
         assessment = Assessment(space.carry_out(procedure.plan()), min_gain)
-        return space.publish(assessment, about, noted, with_models=True)
+        return space.publish(assessment, about, noted, with_models=True, source=data)

@@ -68,8 +68,14 @@ class Workspace:
         return found
 
     def publish(
-        self, assessment: Assessment, about: Mapping[str, Any], noted: list[str], with_models: bool
+        self,
+        assessment: Assessment,
+        about: Mapping[str, Any],
+        noted: list[str],
+        with_models: bool,
+        source: object = None,
     ) -> Result:
+        """`source` is the data as `compare` was given it."""
         summary, comparison, models = summarize(assessment, about), assessment.comparison, None
         summary["warnings"] += noted
         try:

@@ -71,6 +71,11 @@ class Split(Mapping[str, tuple[Array, Array]]):
         return self.columns.get("time")
 
     @property
+    def levels(self) -> Indices | None:
+        """A column of codes for each of a table's categories that has over 100 levels."""
+        return self.columns.get("levels")
+
+    @property
     def unit_count(self) -> int:
         """A unit that several clients hold counts for each, unless they share all their rows."""
         if self.units is None:

@@ -62,6 +62,10 @@ class Design:
     Test rows alone miss how much refitted models vary, and folds that share training rows err
     together.
     """
+    tested: Indices | None = None
+    """Which of the rows that were cut are the tested ones, unless the split came with the data."""
+    table: Table | None = None
+    """The rows that were cut, if they are a table's."""
 
     @property
     def seeds(self) -> list[int]:
@@ -143,7 +147,7 @@ def for_table(table: Table, seeds: Sequence[int], *, same_inputs: bool = False) 
         return _with_inputs_of(whole, prepared) if same_inputs else prepared.federation
 
     parts = None if given is None else given.parts
-    return _design(table.splittable, cut, whole.federation, seeds, parts)
+    return replace(_design(table.splittable, cut, whole.federation, seeds, parts), table=table)
 
 
 def _with_inputs_of(whole: Prepared, part: Prepared) -> Federation:
@@ -199,7 +203,7 @@ def _design(
     folds = [fold(parts, seed) for seed, own in by_seed.items() for parts in own]
     overlap = 1 + sum((p == TEST).sum() / np.isin(p, (TRAIN, VALIDATION)).sum() for p in first)
     name = "split" if given is not None else "nested_cv" if rows.times is None else "forward"
-    return Design(name, folds, everything, rows.take(tested).scored_units(), float(overlap))
+    return Design(name, folds, everything, rows.take(tested).scored_units(), float(overlap), tested)
 
 
 def _check(has_rows: dict[str, np.bool_]) -> None:

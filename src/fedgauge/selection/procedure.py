@@ -65,6 +65,7 @@ class Comparison:
     global_test: Repeats
     """The same when only global models may be chosen."""
     switch_curve: Mapping[str, Any] | None
+    by_fold: Sequence[FoldResult]
 
     @property
     def federation(self) -> Federation:
@@ -137,6 +138,7 @@ class Procedure:
             federated_test=design.join([r.tests_of(r.best_federated) for r in results]),
             global_test=design.join([r.tests_of(r.best_global) for r in results]),
             switch_curve=results[0].switch_curve,
+            by_fold=results,
         )
 
     def _contender(self, candidate: Candidate, results: list[FoldResult]) -> Contender:

@@ -92,6 +92,8 @@ class Table:
             sizes = np.bincount(owners[own], minlength=len(chosen))[chosen]
             x, y = fitted.inputs(self.features, own), fitted.targets(self.target.values[own])
             carried = {key: column[own] for key, column in columns.items()}
+            if (levels := fitted.level_codes(self.features, own)) is not None:
+                carried["levels"] = levels
             splits.append(Split(names, x, y, starts_of(sizes), sizes, carried))
         train, validation, test = splits
         federation = Federation(train, validation, test, fitted.task, fitted.class_names)

@@ -24,6 +24,8 @@ class NewRows:
     """One entry for each row of data, in the source's order."""
 
     x: Array
+    levels: Indices | None
+    """As `Split.levels`."""
     clients: list[str | None]
     """Known clients as first spelt, others as given, and None where the table does not say."""
     lines: Indices
@@ -51,16 +53,17 @@ def transform(fitted: Preprocessing, source: Source, dialect: Dialect | None = N
     fitted.check_size(len(sheet))
     parser = Parser(sheet, request, fallback=stored)
     features = [_read_feature(parser, encoder) for encoder in fitted.encoders]
-    x = fitted.inputs(features, np.arange(len(sheet)))
+    rows = np.arange(len(sheet))
+    x, levels = fitted.inputs(features, rows), fitted.level_codes(features, rows)
     clients = _read_known_clients(parser, fitted)
-    return NewRows(x, clients, sheet.lines, request.origin(source_name(source)))
+    return NewRows(x, levels, clients, sheet.lines, request.origin(source_name(source)))
 
 
 def _read_feature(parser: Parser, encoder: Scaler | OneHot) -> Column:
     name = parser.sheet.find(encoder.name, "feature")
     if isinstance(encoder, OneHot):
         labelled = parser.labelled(name)
-        strange = labelled.present & (encoder.positions(labelled) < 0)
+        strange = labelled.present & (encoder.codes(labelled) < 0)
         parser.warn(name, strange, "is not a category that the models know, and counts as none")
         return labelled
     column, unit = parser.measured(name, encoder.kind), encoder.unit

@@ -82,6 +82,8 @@ class OneHot(Stored):
     match_case: bool
     shares: tuple[tuple[str, Annotated[float, Field(gt=0, le=1)]], ...]
     """Each category with its share of the training rows. The empty name stands for missing."""
+    levels: tuple[str, ...] = ()
+    """All the column's categories, if there are too many to give each an indicator."""
 
     @classmethod
     def fit(cls, column: Labelled, rows: Indices, match_case: bool) -> "OneHot":
@@ -89,21 +91,25 @@ class OneHot(Stored):
         common = np.sort(np.argsort(-counts, kind="stable")[:MOST_INDICATORS])
         labels = ("", *column.labels)
         shares = tuple((labels[at], counts[at] / len(rows)) for at in common if counts[at])
-        return cls(name=column.name, match_case=match_case, shares=shares)
+        levels = labels if len(column.labels) + (not column.present.all()) > MOST_INDICATORS else ()
+        return cls(name=column.name, match_case=match_case, shares=shares, levels=levels)
 
     @property
     def input_names(self) -> list[str]:
         return [f"{self.name} is {label or 'missing'}" for label, _ in self.shares]
 
-    def positions(self, column: Column) -> Indices:
-        """Each row's indicator, or -1."""
+    def codes(self, column: Column) -> Indices:
+        """Each row's place among `levels`, or without those among the indicators; else -1."""
+        return self._places(column, self.levels or [label for label, _ in self.shares])
+
+    def _places(self, column: Column, labels: Sequence[str]) -> Indices:
         assert isinstance(column, Labelled)
-        known = {label_key(label, self.match_case): at for at, (label, _) in enumerate(self.shares)}
+        known = {label_key(label, self.match_case): at for at, label in enumerate(labels)}
         found = [known.get(label_key(label, self.match_case), -1) for label in (*column.labels, "")]
         return np.array(found, dtype=np.int64)[column.values]
 
     def encode(self, column: Column, rows: Indices) -> Iterator[Array]:
-        positions = self.positions(column)[rows]
+        positions = self._places(column, [label for label, _ in self.shares])[rows]
         for at, (_, share) in enumerate(self.shares):
             yield _indicator(positions == at, share) if share < 1 else np.zeros(len(rows))
 
@@ -202,6 +208,12 @@ class Preprocessing(Stored):
                 next(unfilled)[:] = values
         return np.ascontiguousarray(by_input.T)
 
+    def level_codes(self, features: Sequence[Column], rows: Indices) -> Indices | None:
+        """A column for each category that has too many levels for indicators, if any has."""
+        pairs = zip(self.encoders, features, strict=True)
+        codes = [e.codes(column)[rows] for e, column in pairs if isinstance(e, OneHot) and e.levels]
+        return np.stack(codes, axis=1) if codes else None
+
     def targets(self, values: Array) -> Array:
         if self.task == "classification":
             return values
@@ -209,8 +221,8 @@ class Preprocessing(Stored):
 
     def notes(self, features: Sequence[Column]) -> list[str]:
         return [
-            f"column {column.name!r} has {len(column.labels):,} categories; only the "
-            f"{MOST_INDICATORS} commonest in the training rows are told apart"
+            f"column {column.name!r} has {len(column.labels):,} categories; networks tell apart "
+            f"only the {MOST_INDICATORS} commonest in the training rows"
             for column in features
             if isinstance(column, Labelled) and len(column.labels) > MOST_INDICATORS
         ]
