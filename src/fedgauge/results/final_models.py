@@ -8,6 +8,7 @@ from fedgauge.algorithms.knn_per import _Memory
 from fedgauge.data.transforms.rebuild import merge_into_training
 from fedgauge.errors import FedgaugeError
 from fedgauge.learners import Fitted
+from fedgauge.learners.table_model import TableModel
 from fedgauge.models.network import WithReadout
 from fedgauge.results.model_files import SavedModels, describe_architecture
 from fedgauge.selection.choosing import Pick
@@ -71,5 +72,8 @@ def fit_final_models(
 
 
 def _weights(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:
-    """Copies, since safetensors refuses tied tensors."""
-    return {prefix + k: each.cpu().contiguous().clone() for k, each in module.state_dict().items()}
+    """A network's are copied, since they can change. Table models go on sharing theirs."""
+    is_fixed = isinstance(module, TableModel)
+    return {
+        prefix + k: each.to("cpu", copy=not is_fixed) for k, each in module.state_dict().items()
+    }

@@ -17,15 +17,19 @@ from fedgauge import models
 from fedgauge._files import FORMAT, as_json, read_json, write_atomically
 from fedgauge.algorithms.knn_per import KNNPer, _Memory
 from fedgauge.errors import FedgaugeError, unknown
+from fedgauge.learners.table_model import TableModel
 from fedgauge.models.copying import for_predicting
 from fedgauge.models.network import WithReadout
 
 _FILES = ("personal.safetensors", "global.safetensors")
 _FACTS = ("task", "class_names", "target_scale", "preprocessing", "clients", "personal", "global")
+_NETWORKS = ("mlp", "cnn")
 
 
 def describe_architecture(module: nn.Module, inputs: tuple[int, ...]) -> dict[str, Any] | None:
     """How to build it again if it is a built-in one. Loading never runs the user's code."""
+    if isinstance(module, TableModel):
+        return {"kind": module.kind}
     widths = [layer.out_features for layer in module.children() if type(layer) is nn.Linear]
     if type(module) is not nn.Sequential or not widths:
         return None
@@ -49,7 +53,10 @@ def _build(architecture: Mapping[str, Any]) -> nn.Module:
 class SavedModels:
     facts: Mapping[str, Any]
     personal: dict[str, Tensor]
-    """Keyed "<client's position>/<name in its state_dict>", so names never become file names."""
+    """Keyed "<client's position>/<name in its state_dict>", so names never become file names.
+
+    Several keys may hold the very same tensor.
+    """
     shared: dict[str, Tensor]
     blanks: dict[str, nn.Module] = field(default_factory=dict)
     """A "global" and a "personal" module to fill, which are known until the result is saved."""
@@ -68,6 +75,8 @@ class SavedModels:
     def global_model(self, blank: nn.Module | None = None) -> nn.Module:
         if not self.facts["global"]:
             raise FedgaugeError("no algorithm in this result has a global model")
+        if kind := self._table_kind("global"):
+            return TableModel.rebuild(kind, self.shared)
         return _filled(self._blank("global", blank), self.shared)
 
     def personal_model(self, client: str, blank: nn.Module | None = None) -> nn.Module:
@@ -75,6 +84,8 @@ class SavedModels:
             raise unknown("client", client, self._by_client)
         if not self.facts["personal"]:
             return self.global_model(blank)
+        if kind := self._table_kind("personal"):
+            return TableModel.rebuild(kind, self._by_client[client])
         module, weights = self._blank("personal", blank), self._by_client[client]
         if "last_layer" in self.facts:
             settings = self.facts["personal"]["settings"]
@@ -82,6 +93,11 @@ class SavedModels:
             memory = _Memory(vote, weights["readout.features"], weights["readout.targets"])
             module = WithReadout(module, self.facts["last_layer"], memory)
         return _filled(module, weights)
+
+    def _table_kind(self, which: str) -> str | None:
+        """None for a network."""
+        kind = (self.facts[which]["architecture"] or {}).get("kind")
+        return None if kind in _NETWORKS else kind
 
     def _blank(self, which: str, given: nn.Module | None) -> nn.Module:
         architecture = self.facts[which]["architecture"]
@@ -99,11 +115,11 @@ class SavedModels:
         return _build(architecture)
 
     def write(self, folder: Path) -> None:
-        checksums = {}
-        for name, weights in zip(_FILES, (self.personal, self.shared), strict=True):
-            write_atomically(folder / name, content := save(weights))
+        checksums, (personal, same_as) = {}, _without_repeats(self.personal)
+        for name, weights in zip(_FILES, (personal, self.shared), strict=True):
+            write_atomically(folder / name, content := save(_apart(weights)))
             checksums[name] = hashlib.sha256(content).hexdigest()
-        facts = {"format": FORMAT, **self.facts, "checksums": checksums}
+        facts = {"format": FORMAT, **self.facts, "same_as": same_as, "checksums": checksums}
         write_atomically(folder / "models.json", as_json(facts))
 
     @classmethod
@@ -125,7 +141,28 @@ class SavedModels:
                 raise FedgaugeError(
                     f"{path} is missing or damaged; repeat the command that made the folder"
                 ) from error
-        return cls(facts, weights[0], weights[1])
+        personal, shared = weights
+        try:
+            personal |= {key: personal[first] for key, first in facts.pop("same_as", {}).items()}
+        except (KeyError, TypeError, AttributeError) as error:
+            raise FedgaugeError(f"{folder / 'models.json'} is damaged at 'same_as'") from error
+        return cls(facts, personal, shared)
+
+
+def _without_repeats(weights: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Each tensor once, and for every other key the one under which its tensor is kept."""
+    firsts: dict[object, str] = {}
+    same_as = {}
+    for key, each in weights.items():
+        place = each.data_ptr(), each.shape, each.stride(), each.dtype
+        if (first := firsts.setdefault(place, key)) != key:
+            same_as[key] = first
+    return {key: weights[key] for key in firsts.values()}, same_as
+
+
+def _apart(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copies, since safetensors refuses tensors that overlap."""
+    return {key: each.clone(memory_format=torch.contiguous_format) for key, each in weights.items()}
 
 
 def _filled(module: nn.Module, weights: Mapping[str, Tensor]) -> nn.Module:

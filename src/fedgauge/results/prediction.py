@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedgauge._words import counted, listed
 from fedgauge.data.federation import TargetScale
-from fedgauge.data.tables.encoding.new_rows import transform
+from fedgauge.data.tables.encoding.new_rows import NewRows, transform
 from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.options import Dialect
 from fedgauge.errors import FedgaugeError
+from fedgauge.learners.table_model import TableModel
 from fedgauge.models.probabilities import class_probabilities
 from fedgauge.results.model_files import SavedModels
+from fedgauge.scoring.form import STANDARD
 
 if TYPE_CHECKING:
     from fedgauge.data.tables.reading.sources import Source
@@ -45,11 +47,7 @@ def predict_table(
     pieces = []
     for client, own in by_model.items():
         model = saved.global_model(blank) if client is None else saved.personal_model(client, blank)
-        with torch.no_grad():
-            inputs = torch.from_numpy(rows.x[own]).to(next(model.parameters()))
-            is_regression = facts["task"] == "regression"
-            found = model(inputs) if is_regression else class_probabilities(model, inputs)
-            pieces.append(found.reshape(len(own), -1))
+        pieces.append(_outputs(model, rows, own, facts["task"] == "regression"))
     outputs = torch.cat(pieces).cpu()[np.argsort(np.concatenate(list(by_model.values())))]
 
     columns = {
@@ -67,3 +65,15 @@ def predict_table(
         columns["prediction"] = [classes[label] for label in chances.argmax(1)]
         columns |= {f"probability_{name}": chances[:, at] for at, name in enumerate(classes)}
     return pd.DataFrame(columns), warnings
+
+
+@torch.no_grad()
+def _outputs(model: nn.Module, rows: NewRows, own: list[int], is_regression: bool) -> Tensor:
+    """For each of the `own` rows, its standardized target or each class's probability."""
+    x = torch.from_numpy(rows.x[own])
+    if isinstance(model, TableModel):
+        levels = None if rows.levels is None else torch.from_numpy(rows.levels[own])
+        found = model(x, levels).reshape(len(x), -1)
+        return found if is_regression else STANDARD.logits(found.double()).softmax(1)
+    x = x.to(next(model.parameters()))
+    return model(x).reshape(len(x), -1) if is_regression else class_probabilities(model, x)

@@ -163,7 +163,9 @@ def load(folder: str | Path) -> Result:
         )
     summary, tables = read_json(folder / "summary.json"), {}
     check_summary(summary, folder / "summary.json")
-    for name in TABLES:
+    # Only those of `TABLES` must be there.
+    present = sorted(path.stem for path in (folder / "tables").glob("[!.]*.parquet"))
+    for name in dict.fromkeys([*TABLES, *present]):
         path = folder / "tables" / f"{name}.parquet"
         try:
             tables[name] = pd.read_parquet(path)
