@@ -11,7 +11,7 @@ from fedgauge.report.comparison.gains import gains_figure
 from fedgauge.report.exports import as_csv
 from fedgauge.report.figures import embedded, figure_files, figure_style
 
-MANUAL = Path(__file__).parents[2] / "docs" / "results.md"
+MANUAL = [Path(__file__).parents[2] / "docs" / page for page in ("results.md", "models.md")]
 
 
 def test_every_figure_on_the_page_is_also_a_png_and_a_pdf(small):
@@ -60,7 +60,8 @@ def test_names_never_reach_file_names(crowded):
 
 
 def test_the_manual_names_every_key_and_column(small, regression):
-    named = set(re.findall(r"\w+", " ".join(re.findall("`([^`\n]+)`", MANUAL.read_text("utf-8")))))
+    text = "".join(page.read_text("utf-8") for page in MANUAL)
+    named = set(re.findall(r"\w+", " ".join(re.findall("`([^`\n]+)`", text))))
     for result in (small, regression):
         summary = result.summary
         parts = ("federation", "personalization", "data", "method", "diagnosis", "switch_curve")

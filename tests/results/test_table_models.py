@@ -87,6 +87,10 @@ def test_they_predict_from_level_codes_and_a_shared_tensor_is_kept_once(tmp_path
     assert fresh.verdict == "federate_and_personalize"
     assert (tmp_path / "models/personal.safetensors").stat().st_size < 1.1 * 8 * 100_000
 
+    frame.to_parquet(tmp_path / "table.parquet")
+    again = fg.run_study(tmp_path / "advised.toml", overrides=["save_models=false"], threads=1)
+    assert (again.recommended, again.summary["algorithms"]["means"]["trials"]) == ("means", 1)
+
     new = pd.concat([frame, frame[:1].assign(site=99, y=7.5 * 2.5)])
     for result in (fresh, fg.load(tmp_path)):
         predicted = result.predict(new, model=torch.nn.Linear(1, 1))["prediction"]

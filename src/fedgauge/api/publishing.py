@@ -16,7 +16,9 @@ from fedgauge.execution.trial import Plan, T
 from fedgauge.execution.watcher import Watcher
 from fedgauge.results.final_models import fit_final_models
 from fedgauge.results.folder import claim
+from fedgauge.results.held_out import held_out_table
 from fedgauge.results.result import Result, write_result
+from fedgauge.studyfile.advised import advised_study
 from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.summary import summarize
 from fedgauge.verdict.tables import tabulate
@@ -90,7 +92,12 @@ class Workspace:
                     models = fit_final_models(comparison, assessment.advice, self.threads)
             except FedgaugeError as error:
                 summary["warnings"].append(f"No models were saved: {error}.")
-        return self.save(Result(summary, tabulate(assessment, summary), None, models))
+        tables, advised = dict(tabulate(assessment, summary)), None
+        if source is not None:
+            if (held_out := held_out_table(assessment)) is not None:
+                tables["held_out"] = held_out
+            advised = advised_study(assessment, about["name"], source) if self._folder else None
+        return self.save(Result(summary, tables, None, models, advised))
 
     def save(self, result: Result) -> Result:
         # Through JSON, so that a result is the same before and after saving.

@@ -10,6 +10,7 @@ from fedgauge.errors import FedgaugeError
 from fedgauge.learners import Fitted
 from fedgauge.learners.table_model import TableModel
 from fedgauge.models.network import WithReadout
+from fedgauge.results.fitted_rows import FittedRows
 from fedgauge.results.model_files import SavedModels, describe_architecture
 from fedgauge.selection.choosing import Pick
 from fedgauge.selection.procedure import Comparison
@@ -41,7 +42,7 @@ def fit_final_models(
         "personal": None,
         "global": None,
     }
-    saved = SavedModels(facts, {}, {})
+    saved = SavedModels(facts, {}, {}, fitted_rows=FittedRows.of(federation))
 
     def describe(pick: Pick, module: nn.Module) -> None:
         saved.blanks[pick.model] = module

@@ -16,7 +16,10 @@ from fedgauge.execution.store import TrialStore
 
 FINDINGS = "findings"
 # The summary is the first to be moved away, so that a folder which has one is complete.
-OUTPUTS = ("summary.json", "report.html", "study.toml", "tables", "figures", "models", FINDINGS)
+OUTPUTS = (
+    *("summary.json", "report.html", "study.toml", "advised.toml"),
+    *("tables", "figures", "models", FINDINGS),
+)
 _MARKER = ".fedgauge"
 
 

@@ -20,8 +20,9 @@ from fedgauge.errors import FedgaugeError, unknown
 from fedgauge.learners.table_model import TableModel
 from fedgauge.models.copying import for_predicting
 from fedgauge.models.network import WithReadout
+from fedgauge.results.fitted_rows import FittedRows
 
-_FILES = ("personal.safetensors", "global.safetensors")
+_FILES = ("personal.safetensors", "global.safetensors", "rows.safetensors")
 _FACTS = ("task", "class_names", "target_scale", "preprocessing", "clients", "personal", "global")
 _NETWORKS = ("mlp", "cnn")
 
@@ -60,6 +61,7 @@ class SavedModels:
     shared: dict[str, Tensor]
     blanks: dict[str, nn.Module] = field(default_factory=dict)
     """A "global" and a "personal" module to fill, which are known until the result is saved."""
+    fitted_rows: FittedRows | None = None
 
     @cached_property
     def _by_client(self) -> dict[str, dict[str, Tensor]]:
@@ -116,7 +118,10 @@ class SavedModels:
 
     def write(self, folder: Path) -> None:
         checksums, (personal, same_as) = {}, _without_repeats(self.personal)
-        for name, weights in zip(_FILES, (personal, self.shared), strict=True):
+        contents = [personal, self.shared]
+        if self.fitted_rows:
+            contents.append({k: torch.from_numpy(v) for k, v in vars(self.fitted_rows).items()})
+        for name, weights in zip(_FILES, contents, strict=False):
             write_atomically(folder / name, content := save(_apart(weights)))
             checksums[name] = hashlib.sha256(content).hexdigest()
         facts = {"format": FORMAT, **self.facts, "same_as": same_as, "checksums": checksums}
@@ -129,7 +134,9 @@ class SavedModels:
         facts, weights = read_json(folder / "models.json"), []
         if missing := [key for key in _FACTS if key not in facts]:
             raise FedgaugeError(f"{folder / 'models.json'} is damaged: it lacks {missing[0]!r}")
-        for path in (folder / name for name in _FILES):
+        checksums = facts.get("checksums")
+        has_rows = isinstance(checksums, dict) and _FILES[2] in checksums
+        for path in (folder / name for name in _FILES[: 2 + has_rows]):
             try:
                 content = path.read_bytes()
                 checksum = hashlib.sha256(content).hexdigest()
@@ -141,12 +148,13 @@ class SavedModels:
                 raise FedgaugeError(
                     f"{path} is missing or damaged; repeat the command that made the folder"
                 ) from error
-        personal, shared = weights
+        personal, shared = weights[:2]
+        rows = FittedRows(**{k: v.numpy() for k, v in weights[2].items()}) if has_rows else None
         try:
             personal |= {key: personal[first] for key, first in facts.pop("same_as", {}).items()}
         except (KeyError, TypeError, AttributeError) as error:
             raise FedgaugeError(f"{folder / 'models.json'} is damaged at 'same_as'") from error
-        return cls(facts, personal, shared)
+        return cls(facts, personal, shared, fitted_rows=rows)
 
 
 def _without_repeats(weights: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, str]]:

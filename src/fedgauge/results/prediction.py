@@ -32,7 +32,8 @@ def predict_table(
             "these models were not trained on a table; in Python, call them on arrays, "
             "as in fg.load(folder).personal_model(client)(x)"
         )
-    rows = transform(Preprocessing.from_json(facts["preprocessing"]), source, dialect)
+    preprocessing = Preprocessing.from_json(facts["preprocessing"])
+    rows = transform(preprocessing, source, dialect)
     warnings, known = list(rows.origin.warnings), set(facts["clients"])
     if strangers := [name or "(no name)" for name in rows.clients if name not in known]:
         names = listed(list(dict.fromkeys(strangers)))
@@ -40,6 +41,12 @@ def predict_table(
         if not facts["global"]:
             raise FedgaugeError(f"no global model was trained, so nothing can score the {who}")
         warnings.append(f"the global {facts['global']['algorithm']} model scored the {who}")
+    if saved.fitted_rows and (seen := saved.fitted_rows.count_among(rows, preprocessing)):
+        warnings.append(
+            f"the models were fitted on {seen:,} of {counted(len(rows.x), 'row')} given here, so "
+            "those predictions flatter them; to judge the models, use the held-out predictions "
+            "that compare saves in tables/held_out.csv"
+        )
 
     by_model: dict[str | None, list[int]] = {}
     for row, client in enumerate(rows.clients):

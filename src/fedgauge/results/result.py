@@ -40,7 +40,8 @@ class Result:
         summary: The verdict and the figures behind it: the content of `summary.json`.
         tables: DataFrames by name. "algorithms" has a row for each algorithm, "gains" one for each
             client under each algorithm, "rounds" one for each evaluated round, "clients" one for
-            each client in those rounds, and "tuning" one for each trial.
+            each client in those rounds, and "tuning" one for each trial. From `compare`, "held_out"
+            has one for each tested row, with what both sides of the verdict predicted for it.
         folder: Where the result is saved, or None if it is held only in memory.
     """
 
@@ -48,6 +49,7 @@ class Result:
     tables: Mapping[str, pd.DataFrame]
     folder: Path | None = None
     _models: SavedModels | None = None
+    _advised_study: str | None = None
 
     @property
     def verdict(self) -> str:
@@ -105,7 +107,7 @@ class Result:
         """Score new rows of the table that was compared, as `fedgauge predict` does.
 
         Each row gets its client's model. Rows of an unknown client get the global model, with a
-        `FedgaugeWarning`.
+        `FedgaugeWarning`. Rows that the models were fitted on raise that warning too.
 
         Args:
             table: A file, a folder of files or a DataFrame. It needs no target column.
@@ -149,6 +151,8 @@ def write_result(result: Result, folder: Path) -> None:
         result._models.write(folder / "models")
     if "study" in result.summary:
         write_atomically(folder / "study.toml", tomli_w.dumps(result.summary["study"]))
+    if result._advised_study:
+        write_atomically(folder / "advised.toml", result._advised_study)
     write_files(result._report_files(), folder)
     # Last, so that a folder with a summary is complete.
     write_atomically(folder / "summary.json", as_json(result.summary))

@@ -9,7 +9,7 @@ from fedgauge.data.federation import Federation, Origin
 from fedgauge.data.split import Array, Indices, Split, starts_of
 from fedgauge.data.splitting.parts import PARTS, TRAIN, UNUSED, Splittable
 from fedgauge.data.tables.encoding.preprocessing import Preprocessing
-from fedgauge.data.tables.options import Dialect
+from fedgauge.data.tables.options import Dialect, Roles
 from fedgauge.data.tables.typing.columns import Column, Labelled, Measured
 from fedgauge.errors import FedgaugeError
 
@@ -43,6 +43,12 @@ class Table:
     split: Array | None
     dialect: Dialect
     origin: Origin
+    lines: Indices
+    """Each row's number in its file."""
+    files: Labelled | None
+    """Each row's file, if the source is a folder."""
+    asked: tuple[Roles, Dialect]
+    """The options that it was read with."""
 
     def __len__(self) -> int:
         return len(self.clients.values)

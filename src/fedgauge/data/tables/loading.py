@@ -54,6 +54,8 @@ def read_table(source: Source, roles: Roles, dialect: Dialect | None = None) -> 
         request.warnings.append(f"left out clients without a usable row: {listed(lost)}")
     _check_target(target, roles.task is None, request)
     parser = parser.of_rows(used)
+    sheet = parser.sheet
+    files = Labelled("file", sheet.file_of_row, tuple(file.name for file in sheet.files))
     features = read_features(parser, roles, clients, rows_read)
     screen_rows(parser, clients, target, features)
     return Table(
@@ -65,6 +67,9 @@ def read_table(source: Source, roles: Roles, dialect: Dialect | None = None) -> 
         split=None if split is None else split.values[used].astype(np.int8),
         dialect=replace(parser.learnt_dialect(), names=names),
         origin=request.origin(source_name(source)),
+        lines=sheet.lines,
+        files=files if sheet.is_folder else None,
+        asked=(roles, dialect or Dialect()),
     )
 
 
