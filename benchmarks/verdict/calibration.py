@@ -1,20 +1,22 @@
 """How often is the verdict right on simulated tables, and do its intervals cover the true gain?
 
-    python benchmarks/verdict/calibration.py record    # about 45 minutes of one core; resumes
+    python benchmarks/verdict/calibration.py record    # resumes
     python benchmarks/verdict/calibration.py summarize
 
 The true gain is that of the final federated models over the final models trained alone, on a large
-fresh sample from the same clients. Several `record --part K/N` can run side by side.
+fresh sample from the same clients. Several `record --part K/N` can run side by side. `summarize`
+draws the intervals anew from the recorded predictions, so it alone can judge a change to them.
 """
 
 import argparse
+import time
 import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from simulated import KINDS, world
+from simulated import FAMILIES, world
 
 from fedgauge.data.split import Split, starts_of
 from fedgauge.data.tables.encoding.new_rows import transform
@@ -22,118 +24,194 @@ from fedgauge.data.tables.encoding.preprocessing import Preprocessing
 from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
 from fedgauge.execution.runner import Runner
+from fedgauge.execution.trial import Trial
 from fedgauge.scoring.gains import Jackknife
-from fedgauge.scoring.metrics import METRICS
+from fedgauge.scoring.metrics import METRICS, task_implied_by
 from fedgauge.scoring.predictions import Predictions
 from fedgauge.selection.folds import for_table
 from fedgauge.selection.shortlist import Shortlist
 from fedgauge.sites.simulated import SimulatedSites
+from fedgauge.training.loop import Runtime
 from fedgauge.verdict.assessment import decide
 
-FRESH_ROWS = 40_000
-NEAR_ZERO, LARGE = 0.02, 0.05
-RELATED = "related clients"
+FRESH_ROWS = 20_000
+LARGE_GAIN = 0.05
 MODELS = ("federated", "shared", "alone")
 
 
-def record(kind, seed, path):
-    source = world(kind, seed)
-    table = read_table(source.table(), *roles_and_dialect(client="site", target="label"))
-    design = for_table(table, [0])
-    shortlist = Shortlist(design, None, {})
-    plan = shortlist.procedure(None, with_references=False).plan()
-    found = Runner(threads=1).carry_out(plan)
+def compare(source):
+    roles = {role: role for role in source.roles} | {"task": task_implied_by(source.metric)}
+    table = read_table(source.table(), *roles_and_dialect(client="site", target="label", **roles))
+    shortlist = Shortlist(for_table(table, [0]), None, {"metric": source.metric})
+    return Runner(threads=1).carry_out(shortlist.procedure(None, with_references=False).plan())
+
+
+def with_fresh_test_rows(source, federation):
+    trained = dict(zip(federation.clients, federation.train.sizes, strict=True))
+    fresh = source.fresh(FRESH_ROWS, trained)
+    fitted = Preprocessing.from_json(federation.origin.preprocessing)
+    rows, targets = transform(fitted, fresh), fresh["label"].to_numpy()
+    if federation.task == "classification":
+        targets = pd.Index(federation.class_names).get_indexer(targets)
+    owners = pd.Index(federation.clients).get_indexer(rows.clients)
+    order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
+    x, y = rows.x[order], fitted.targets(targets)[order]
+    columns = {} if rows.levels is None else {"levels": rows.levels[order]}
+    test = Split(federation.clients, x, y, starts_of(sizes), sizes, columns)
+    return SimulatedSites(replace(federation, test=test))
+
+
+def true_gain(source, federation, federated, alone, scorer):
+    """Of one pick over the other, when both are fitted to the federation's training rows."""
+    refitting = with_fresh_test_rows(source, federation)
+
+    def score(pick):
+        sites = refitting
+        if pick.attempt.learner.reads_validation_rows:
+            sites = with_fresh_test_rows(source, pick.fold.choosing().gathered())
+        trial = Trial(pick.label, sites, pick.learner_for(sites.about, 0), scorer)
+        return scorer.overall(trial.run(Runtime(threads=1)).models[pick.model].test)
+
+    return scorer.sign * (score(federated) - score(alone))
+
+
+def true_gain_of_folds(source, found):
+    """What cross-validation estimates without bias: the gain of each fold's own refitted picks."""
+    gains = []
+    for fold, result in zip(found.design.folds, found.by_fold, strict=True):
+        picks = result.best_federated, result.picks["separate", "personal"]
+        gains.append(true_gain(source, fold.refitting().gathered(), *picks, found.scorer))
+    return np.mean(gains)
+
+
+def record(kind, seed, path, with_fold_truth):
+    started, source = time.process_time(), world(kind, seed)
+    found = compare(source)
+    design = found.design
     tests = [found.federated_test, found.global_test, found.contenders["separate"].personal]
+    fold_of_row = np.empty_like(design.units)
+    for number, fold in enumerate(design.folds):
+        fold_of_row[fold.tested] = number
     np.savez(
-        path.with_suffix(".partial.npz"),
-        true_gain=true_gain(source, found),
+        unfinished := path.with_suffix(".partial.npz"),
+        true_gain=true_gain(source, found.federation, found.federated, found.alone, found.scorer),
+        fold_gain=true_gain_of_folds(source, found) if with_fold_truth else np.nan,
+        task=found.federation.task,
+        metric=found.scorer.name,
+        chosen=found.federated.label,
         targets=tests[0][0].targets,
         sizes=tests[0][0].sizes,
-        overlap=found.design.overlap,
+        units=design.units,
+        folds=fold_of_row,
+        overlap=design.overlap,
         **{name: test[0].outputs for name, test in zip(MODELS, tests, strict=True)},
+        seconds=time.process_time() - started,
     )
-    path.with_suffix(".partial.npz").rename(path)
-
-
-def true_gain(source, found):
-    federation, clients = found.federation, len(source.sizes)
-    fresh = source.table([FRESH_ROWS // clients] * clients, draw=1)
-    rows = transform(Preprocessing.from_json(federation.origin.preprocessing), fresh)
-    order = np.argsort(pd.Index(federation.clients).get_indexer(rows.clients), kind="stable")
-    labels = pd.Index(federation.class_names).get_indexer(fresh["label"])
-    sizes = np.full(clients, FRESH_ROWS // clients)
-    test = Split(federation.clients, rows.x[order], labels[order], starts_of(sizes), sizes)
-    sites = SimulatedSites(replace(federation, test=test))
-    federated, alone = (
-        pick.learner_for(sites.about, 0).fit(sites).run.score(pick.model)
-        for pick in (found.federated, found.alone)
-    )
-    return federated - alone
+    unfinished.rename(path)
 
 
 def assess(path):
-    kept = np.load(path)
+    with np.load(path) as file:
+        kept = dict(file)
+    scorer = METRICS[str(kept["task"])][str(kept["metric"])]
     tests = [Predictions(kept[name], kept["targets"], kept["sizes"]) for name in MODELS]
-    jackknife = Jackknife(
-        METRICS["classification"]["accuracy"], tests[0], None, float(kept["overlap"])
-    )
+    jackknife = Jackknife(scorer, tests[0], kept["units"], float(kept["overlap"]))
     federated, shared, alone = (jackknife.score([test]) for test in tests)
     gain, personal = (jackknife.gain(federated, over, slice(None)) for over in (alone, shared))
-    (low, high), truth = gain.interval, float(kept["true_gain"])
     return {
-        "true gain": truth,
+        **{name: float(kept[name]) for name in ("true_gain", "fold_gain", "seconds")},
+        "metric": scorer.name,
         "estimate": gain.mean,
+        "low": gain.interval[0],
+        "high": gain.interval[1],
         "federate": decide(gain, personal, 0.0).startswith("federate"),
-        "covered": low <= truth <= high,
-        "width": high - low,
     }
 
 
-def summarize(tables):
+def cells(tables):
+    def share(flags):
+        return f"{flags.mean():.0%}" if len(flags) else "–"
+
+    def covers(truth):
+        return share(tables[truth].between(tables["low"], tables["high"])[tables[truth].notna()])
+
+    without_gain = tables[tables["true_gain"] <= 0]
+    return {
+        "Metric": ", ".join(sorted(set(tables["metric"]))),
+        "Count": len(tables),
+        "Gain of 0 or less": len(without_gain),
+        "Of those, told to federate": share(without_gain["federate"]),
+        "Interval covers": covers("true_gain"),
+        "Covers the folds' gain": covers("fold_gain"),
+        "True gain": f"{100 * tables['true_gain'].mean():.1f}",
+        "Estimate": f"{100 * tables['estimate'].mean():.1f}",
+        "Width": f"{100 * (tables['high'] - tables['low']).mean():.1f}",
+        "CPU seconds": f"{tables['seconds'].mean():.1f}",
+    }
+
+
+def summarize(planned, by):
     scores = pd.DataFrame(
-        [{"kind": kind, **assess(path)} for kind, _, path in tables if path.exists()]
+        {"family": family, "kind": kind, **assess(path)}
+        for family, kind, _, path in planned
+        if path.exists()
     )
-    near_zero = (scores["kind"] != RELATED) & (scores["true gain"].abs() <= NEAR_ZERO)
-    large = (scores["kind"] == RELATED) & (scores["true gain"] >= LARGE)
-    groups = {
-        **dict(list(scores.groupby("kind", sort=False))),
-        "true gain within 2 points of zero": scores[near_zero],
-        "true gain within 1 point of zero": scores[near_zero & (scores["true gain"].abs() <= 0.01)],
-        "true gain of 5 points or more": scores[large],
-        "true gain of 5 to 8 points": scores[large & (scores["true gain"] <= 0.08)],
-        "all": scores,
-    }
-    rows = {
-        name: {"tables": len(g), **100 * g.drop(columns="kind").mean()}
-        for name, g in groups.items()
-    }
-    print(pd.DataFrame(rows).T.round(1).to_string())
+    if scores.empty:
+        raise SystemExit("nothing has been recorded with these options")
+    groups = [*scores.groupby(by, sort=False), ("all", scores)]
+    rows = [{"Tables": name, **cells(tables)} for name, tables in groups]
+    for row in [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]:
+        print("|", " | ".join(map(str, row)), "|")
+    print("\nGains and widths are means, in hundredths of the metric's unit.")
+    power = scores[scores["family"] == "power"]
+    found = power.loc[power["true_gain"] >= LARGE_GAIN, "federate"]
+    if len(found):
+        print(
+            f"Power: {len(found)} of {len(power)} tables gain {100 * LARGE_GAIN:.0f} points or "
+            f"more, and {found.mean():.0%} of those are told to federate."
+        )
+
+
+def plan(families, seeds, cache):
+    """Families take turns, and so do the kinds within each, so that a partial run is balanced."""
+    for seed in seeds:
+        for family in families:
+            kind = list(FAMILIES[family])[seed % len(FAMILIES[family])]
+            yield (
+                family,
+                kind,
+                seed,
+                cache / f"{kind.replace(',', '').replace(' ', '-')}-{seed}.npz",
+            )
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("step", choices=["record", "summarize"])
-    parser.add_argument("--first-seed", type=int, default=100, help="Lower ones shaped the method.")
-    parser.add_argument("--draws", type=int, default=48, help="Of each kind without a gain.")
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    parser.add_argument("--first-seed", type=int, default=100, help="Lower ones shape the method.")
+    parser.add_argument("--draws", type=int, default=50, help="Tables of each family.")
     parser.add_argument("--part", default="1/1")
+    parser.add_argument("--fold-truth", action="store_true", help="Record the folds' gain too.")
+    parser.add_argument("--by", choices=["family", "kind"], default="family")
     parser.add_argument("--cache", type=Path, default=Path("results/calibration"))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    first, draws = arguments.first_seed, arguments.draws
-    tables = [
-        (kind, first + draw, arguments.cache / f"{number}-{first + draw}.npz")
-        for draw in range(5 * draws // 3)
-        for number, kind in enumerate(KINDS)
-        if draw < draws or kind == RELATED
-    ]
-    if arguments.step == "summarize":
-        return summarize(tables)
-    arguments.cache.mkdir(parents=True, exist_ok=True)
     part, parts = map(int, arguments.part.split("/"))
-    for kind, seed, path in tables:
-        if seed % parts == part - 1 and not path.exists():
-            record(kind, seed, path)
-    return None
+    if not 1 <= part <= parts:
+        parser.error("--part K/N needs a K from 1 to N")
+    seeds = np.array_split(arguments.first_seed + np.arange(arguments.draws), parts)[part - 1]
+    planned = plan(arguments.families, seeds.tolist(), arguments.cache)
+    if arguments.step == "summarize":
+        summarize(planned, arguments.by)
+        return
+    arguments.cache.mkdir(parents=True, exist_ok=True)
+    for _, kind, seed, path in planned:
+        if not path.exists():
+            record(kind, seed, path, arguments.fold_truth)
+            print(path.stem, flush=True)
 
 
 if __name__ == "__main__":
