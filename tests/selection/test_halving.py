@@ -22,7 +22,9 @@ def halve(score, options=None, sign=1):
     def outcome(learner):
         rounds = learner.settings.rounds
         found = score(learner.settings.lr, learner.algorithm.mu, rounds)
-        return Outcome({} if found is None else {"personal": ModelScore(rounds, 0, 0, found, None)})
+        if found is None:
+            return Outcome({})
+        return Outcome({"personal": ModelScore(rounds, 0, 0, found, None, sign * found)})
 
     options = {"lr": RATES} | ({"mu": (0.1, 0.001, 0.01, 1.0)} if options is None else options)
     models, fedprox = {"none": lambda about, seed: None}, fg.algorithms.FedProx()

@@ -108,7 +108,22 @@ class Split(Mapping[str, tuple[Array, Array]]):
         sizes = np.bincount(self.owners[keep], minlength=len(self))
         return self._take(self.clients, self.listed[keep], sizes)
 
-    def _take(self, clients: Sequence[str], rows: Indices, sizes: Indices) -> "Split":
+    def pieces(self, rows: float = np.inf) -> Iterator["Split"]:
+        """Whole clients in order, about so many rows at a time, stored client by client."""
+        is_in_order = (self.starts == starts_of(self.sizes)).all()
+        cuts = [0, *np.flatnonzero(np.diff(starts_of(self.sizes) // rows)) + 1, len(self)]
+        for own in map(slice, cuts, cuts[1:]):
+            starts, sizes = self.starts[own], self.sizes[own]
+            stored = slice(starts[0], starts[0] + sizes.sum())
+            listed = stored if is_in_order else expand_ranges(starts, sizes)
+            yield self._take(self.clients[own], listed, sizes)
+
+    def slices(self) -> Iterator[tuple[str, slice]]:
+        """Each client with the place of its stored rows."""
+        ranges = map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist())
+        return zip(self.clients, ranges, strict=True)
+
+    def _take(self, clients: Sequence[str], rows: Indices | slice, sizes: Indices) -> "Split":
         columns = {key: column[rows] for key, column in self.columns.items()}
         return Split(tuple(clients), self.x[rows], self.y[rows], starts_of(sizes), sizes, columns)
 

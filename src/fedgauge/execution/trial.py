@@ -36,7 +36,8 @@ class Trial:
 
     def run(self, runtime: Runtime) -> Outcome:
         started = time.perf_counter()
-        outcome = self.learner.fit_under(self.sites, runtime).outcome(self.sites, self.scorer)
+        fitted = self.learner.fit_under(self.sites, replace(runtime, chooser=self.scorer))
+        outcome = fitted.outcome(self.sites, self.scorer)
         earlier = runtime.checkpointer.earlier_seconds if runtime.checkpointer else 0
         return replace(outcome, seconds=earlier + time.perf_counter() - started)
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import nn
 
 from fedgauge import models
-from fedgauge.data.split import Array
+from fedgauge.data.split import Array, Split
 from fedgauge.errors import FedgaugeError
 from fedgauge.learners.plain import field_values, plain_fields
 from fedgauge.scoring.metrics import Scorer
@@ -36,6 +37,8 @@ class ModelScore:
     validation: float | None
     test: Predictions | None
     """For the training clients, then the unseen ones."""
+    merit: float | None = None
+    """Of the validation rows, by `Scorer.merit`."""
 
 
 @dataclass(frozen=True)
@@ -52,38 +55,41 @@ class Outcome:
     """The columns of `Run.history`, if the learner trains in rounds."""
     by_client: Mapping[str, Array] = field(default_factory=dict)
     """Likewise the measured columns of `Run.client_history`."""
+    merits: Mapping[Model, Array] = field(default_factory=dict)
+    """At each of those rounds."""
     switch: Mapping[str, Any] | None = None
     """What the switch rule decided."""
     switch_curve: Mapping[str, Any] | None = None
 
 
 class Fitted(ABC):
-    """Models for the clients. `client=None` means a newcomer, who gets the global model."""
+    """A personal model for each client, and perhaps a global one, which a newcomer gets."""
 
     has_global_model = True
     rounds = 1
-    """How often the sites were asked."""
+    """How long the fit went on: round trips, or rounds of trees."""
     gradient_evaluations: int | None = None
     bytes_sent: int | None = None
 
     @abstractmethod
-    def predict(self, x: Array, client: str | None) -> Array:
+    def predict(self, rows: Split, model: Model) -> Array:
         """For each row, a logit for each class, or the targets as `Sites` stores them."""
 
     def module(self, client: str | None) -> nn.Module:
-        """The same predictions as a module, whose weights are what a result folder saves."""
+        """A client's model, or for None the global one, as a result folder saves it."""
         raise FedgaugeError(f"{type(self).__name__} has no module to save")
 
     def outcome(self, sites: Sites, scorer: Scorer) -> Outcome:
-        predictors = {"personal": self.predict, "global": lambda x, _: self.predict(x, None)}
         scores, training = {}, len(sites.about.clients)
         for model in MODELS if self.has_global_model else MODELS[1:]:
-            held, test = (sites.predict(predictors[model], part) for part in ("validation", "test"))
+            predictor = partial(self.predict, model=model)
+            held, test = (sites.predict(predictor, part) for part in ("validation", "test"))
             if any(np.any(each.diverged[:training]) for each in (held, test) if each):
                 return Outcome({}, diverged_round=self.rounds)
-            validation = scorer.overall(held.clients(0, training)) if held else None
+            held = held and held.clients(0, training)
+            validation, merit = (scorer.overall(held), scorer.merit(held)) if held else (None, None)
             costs = self.rounds, self.gradient_evaluations, self.bytes_sent
-            scores[model] = ModelScore(*costs, validation, test)
+            scores[model] = ModelScore(*costs, validation, test, merit)
         return Outcome(scores)
 
 
@@ -141,22 +147,16 @@ class Learner(ABC):
 
 @dataclass(frozen=True)
 class Linear(Fitted):
-    """For learners that solve for coefficients: `[inputs + 1, outputs]`, the intercepts last."""
+    """One model for all, from its coefficients: `[inputs + 1, outputs]`, the intercepts last."""
 
-    shared: Array
-    personal: Mapping[str, Array] = field(default_factory=dict)
-    """For the clients that do not use the shared ones."""
+    coefficients: Array
 
-    def _coefficients(self, client: str | None) -> Array:
-        return self.shared if client is None else self.personal.get(client, self.shared)
-
-    def predict(self, x: Array, client: str | None) -> Array:
-        coefficients = self._coefficients(client)
-        outputs: Array = flat(x) @ coefficients[:-1] + coefficients[-1]
+    def predict(self, rows: Split, model: Model) -> Array:
+        outputs: Array = flat(rows.x) @ self.coefficients[:-1] + self.coefficients[-1]
         return outputs
 
     def module(self, client: str | None) -> nn.Module:
-        coefficients = torch.tensor(self._coefficients(client))
+        coefficients = torch.tensor(self.coefficients)
         module = models.linear(len(coefficients) - 1, coefficients.shape[1])
         module[-1].load_state_dict({"weight": coefficients[:-1].T, "bias": coefficients[-1]})
         return module.eval()

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from fedgauge.algorithms import Algorithm, Pooled, Separate
-from fedgauge.data.split import Array
+from fedgauge.data.split import Array, Split
 from fedgauge.engines.population import examples_for
 from fedgauge.learners.learner import Fitted, Learner, ModelScore, Outcome, Role, Setting
 from fedgauge.learners.plain import field_values, plain_fields
@@ -123,11 +123,13 @@ class TrainedNetwork(Fitted):
     def module(self, client: str | None) -> nn.Module:
         return self.run.global_model() if client is None else self.run.personal_model(client)
 
-    def predict(self, x: Array, client: str | None) -> Array:
+    @torch.no_grad()
+    def predict(self, rows: Split, model: Model) -> Array:
         setup = self.run._evaluator.setup
-        inputs = examples_for(setup.engine.network, x, x[:0]).x
-        with torch.no_grad():
-            return setup.form.standard(self.module(client)(inputs)).cpu().numpy()
+        inputs = examples_for(setup.engine.network, rows.x, rows.x[:0]).x
+        own = ((name if model == "personal" else None, inputs[at]) for name, at in rows.slices())
+        outputs = torch.cat([self.module(client)(x) for client, x in own if len(x)])
+        return setup.form.standard(outputs).cpu().numpy()
 
     def outcome(self, sites: Sites, scorer: Scorer) -> Outcome:
         """The run has scored itself along the way, with all clients at once."""
@@ -139,7 +141,7 @@ class TrainedNetwork(Fitted):
             if record := run._final and best.get(model, run._final):
                 costs, found = (record.gradient_evaluations, record.bytes_sent), record.evaluation
                 scores = found.score(model, "validation"), found.predictions.get((model, "test"))
-                models[model] = ModelScore(record.round, *costs, *scores)
+                models[model] = ModelScore(record.round, *costs, *scores, record.merits.get(model))
         has_curve = rules is not None and run.status == "ok"
         clients = run._history.by_client()
         return Outcome(
@@ -149,6 +151,7 @@ class TrainedNetwork(Fitted):
             never_sampled=len(run.never_sampled),
             by_round=run._history.by_round(),
             by_client={name: clients[name] for name in clients if name not in ("client", "group")},
+            merits=run._history.merits(),
             switch=asdict(run.switch) if run.switch else None,
             switch_curve=switch_curve(run, rules or None) if has_curve else None,
         )

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +20,8 @@ from fedgauge.scoring.shapes import without_broadcasting
 
 MetricFunction = Callable[[Tensor, Tensor], Any]
 Weighting = Literal["clients", "rows", "worst_tenth", "pooled"]
+
+_FEW_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,26 @@ class Scorer:
     name: str
     formula: Callable[[Predictions], Array]
     higher_is_better: bool
+    smooth: "Scorer | None" = field(default=None, compare=False)
+    """The loss that choices go by, if they do not go by the score itself."""
+
+    def choosing_smoothly(self) -> "Scorer":
+        """A few hundred rows cannot rank models by a count. A user's own metric stays as it is."""
+        if self in METRICS["classification"].values():
+            return replace(self, smooth=METRICS["classification"]["log_loss"])
+        if self in METRICS["regression"].values():
+            return replace(
+                self, smooth=METRICS["regression"]["mae" if self.name == "mae" else "rmse"]
+            )
+        return self
+
+    def merit(self, given: Predictions) -> float | None:
+        """What choices go by; higher is better."""
+        judge = self.smooth or self
+        # Clients count alike, as in the score, except that a few rows are mostly noise.
+        weights = given.sizes / (given.sizes + _FEW_ROWS) if self.smooth else None
+        mean = mean_score(judge.per_client(given), weights)
+        return None if mean is None else judge.sign * mean
 
     def per_client(self, given: Predictions) -> Array:
         """NaN for a client that diverged: the argmax of NaN is class 0, which would look weak."""

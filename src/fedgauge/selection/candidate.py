@@ -34,6 +34,10 @@ class Candidate:
     """The first is the main one, such as the learning rate: all its values are tried."""
     listed: tuple[str, ...] = ()
     """The other options whose values the user gave; all of those must be tried too."""
+    extensible: tuple[str, ...] = ()
+    """The options that may go beyond their values, when the best one lies at an end."""
+    simpler: "tuple[Candidate, ...]" = ()
+    """Other families of models that it tunes too, and takes if they do best."""
     scout: "Candidate | None" = None
     """Whose choice of form it takes over, if it does not choose for itself."""
     is_baseline: bool = False
@@ -58,6 +62,10 @@ class Candidate:
         return [{}] if main is None else [first | {main: each} for each in self.options[main]]
 
     @property
+    def families(self) -> "tuple[Candidate, ...]":
+        return (*self.simpler, self)
+
+    @property
     def has_choices(self) -> bool:
         """A plain yardstick needs no validation score."""
         return self.role != "reference" or bool(self.options)
@@ -67,12 +75,12 @@ class Candidate:
 
 
 def learner_candidate(
-    label: str, learner: Learner, settings: Settings, options: Options
+    label: str, learner: Learner, settings: Settings, options: Options, form: str | None = None
 ) -> Candidate:
     if settings.ignore_label is not None:
         # It would be fitted to the padding and scored on it, unlike the networks beside it.
         raise FedgaugeError(f"ignore_label applies only to networks, which {label} is not")
-    return Candidate(label, learner.role, {None: lambda about, seed: learner}, options)
+    return Candidate(label, learner.role, {form: lambda about, seed: learner}, options)
 
 
 def network_candidate(

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedgauge.learners import Learner
+from fedgauge.learners.additive.mixed import Mixed
 from fedgauge.scoring.predictions import Model
 from fedgauge.selection.folds import Fold
-from fedgauge.selection.tuning import Attempt, Protocol, Tuned
+from fedgauge.selection.tuning import Attempt, Tuned
 from fedgauge.sites.sites import Overview
 
 
@@ -23,6 +24,7 @@ class Pick:
     runs: Sequence[Attempt]
     """That setting, once for each seed that has a validation score."""
     validation: float | None
+    merit: float
     fold: Fold
 
     @property
@@ -58,21 +60,28 @@ def noise(score: float, units: int) -> float:
     return 0.3 * abs(score) / math.sqrt(units)
 
 
-def best(picks: Iterable[Pick | None], protocol: Protocol) -> Pick | None:
-    """Of the federated ones. Ties go to FedAvg and then by name, never by the order given."""
+def mean_merit(merits: Iterable[float]) -> float:
+    mean = mean_of(merit for merit in merits if merit > -math.inf)
+    return -math.inf if mean is None else mean
+
+
+def best(picks: Iterable[Pick | None], units: int) -> Pick | None:
+    """Of the federated ones. Ties go to FedAvg and then by name, never by the order given.
+
+    The mixed model's merit is not the best of several tries, so it is kept unless clearly beaten.
+    """
     rivals = [pick for pick in picks if pick and pick.tuned.candidate.role == "federated"]
     rivals.sort(key=lambda pick: (pick.label != "fedavg", pick.label))
-    return max(rivals, key=lambda pick: protocol.merit(pick.validation), default=None)
+    leader = max(rivals, key=lambda pick: pick.merit, default=None)
+    mixed = next((pick for pick in rivals if isinstance(pick.attempt.learner, Mixed)), None)
+    return simpler_unless_beaten(mixed, leader, units)
 
 
-def simpler_unless_beaten(
-    simple: Pick | None, other: Pick | None, protocol: Protocol, units: int
-) -> Pick | None:
+def simpler_unless_beaten(simple: Pick | None, other: Pick | None, units: int) -> Pick | None:
     """`other` is the best of many, so a lead within the noise of `units` rows is mostly luck."""
     if simple is None or other is None or simple.validation is None:
         return simple or other
-    lead = protocol.merit(other.validation) - protocol.merit(simple.validation)
-    return other if lead > noise(simple.validation, units) else simple
+    return other if other.merit - simple.merit > noise(simple.merit, units) else simple
 
 
 def consensus(by_fold: Sequence[Pick | None]) -> Pick | None:
@@ -92,4 +101,5 @@ def consensus(by_fold: Sequence[Pick | None]) -> Pick | None:
     most = max(map(support, picks))
     favourites = sorted((p for p in picks if support(p) == most), key=lambda pick: pick.rounds)
     validation = mean_of(pick.validation for pick in picks)
-    return replace(favourites[len(favourites) // 2], validation=validation)
+    merit = mean_merit(pick.merit for pick in picks)
+    return replace(favourites[len(favourites) // 2], validation=validation, merit=merit)

@@ -10,7 +10,14 @@ from fedgauge.learners import NetworkLearner
 from fedgauge.learners.learner import Outcome
 from fedgauge.scoring.predictions import MODELS, Model, Predictions
 from fedgauge.selection.candidate import Candidate, Maker
-from fedgauge.selection.choosing import Pick, best, mean_of, noise, simpler_unless_beaten
+from fedgauge.selection.choosing import (
+    Pick,
+    best,
+    mean_merit,
+    mean_of,
+    noise,
+    simpler_unless_beaten,
+)
 from fedgauge.selection.folds import Fold
 from fedgauge.selection.tuning import Entrant, Protocol, Tuned, tune
 from fedgauge.sites.sites import Sites
@@ -48,15 +55,15 @@ class FoldRun:
         return self._fold.refitting() if self._fold.refitting else self._choosing
 
     def plan(self, candidates: Sequence[Candidate], *, with_curve: bool) -> Plan[FoldResult]:
-        result, protocol = self._result, self._protocol
+        result, units = self._result, self._result.validation_units
         scouts = list(dict.fromkeys(each.scout or each for each in candidates))
         forms = dict(zip(scouts, (yield from together(self._choose_form, scouts)), strict=True))
         yield from together(lambda each: self._follow(each, forms[each.scout or each]), candidates)
 
         global_, personal = ([p for p in result.picks.values() if p.model == m] for m in MODELS)
-        result.best_global = best(global_, protocol)
+        result.best_global = best(global_, units)
         result.best_federated = simpler_unless_beaten(
-            result.best_global, best(personal, protocol), protocol, result.validation_units
+            result.best_global, best(personal, units), units
         )
         if with_curve:
             leaders = [result.best_federated, result.best_global]
@@ -74,25 +81,29 @@ class FoldRun:
         tried = yield from together(
             lambda form: together(self._entrant(candidate, form).attempt, settings), forms
         )
-        merits = [
-            max(self._protocol.merit(each.validation(m)) for each in attempts for m in MODELS)
-            for attempts in tried
-        ]
+        merits = [max(each.merit(m) for each in attempts for m in MODELS) for attempts in tried]
         enough = max(merits) - noise(max(merits), self._result.validation_units)
         return next(form for form, merit in zip(forms, merits, strict=True) if merit >= enough)
 
     def _follow(self, candidate: Candidate, form: str | None) -> Plan[None]:
-        if form not in candidate.forms:
-            form = list(candidate.forms)[-1]
+        def entrant(family: Candidate) -> Entrant:
+            return self._entrant(family, form if form in family.forms else list(family.forms)[-1])
+
         if candidate.has_choices:
-            tuned = yield from tune(self._entrant(candidate, form))
-            self._result.tuned[candidate.label] = tuned
+            families = yield from together(tune, map(entrant, candidate.families))
+            tuned = self._result.tuned[candidate.label] = self._choose_family(families)
             yield from together(partial(self._test, tuned), MODELS)
             return
-        untuned = partial(candidate.learner, form, setting={})
+        untuned = partial(candidate.learner, entrant(candidate).form, setting={})
         outcomes = yield self._trials(candidate.label, self._refitting, untuned)
         for model in MODELS:
             self._keep_tests(candidate.label, model, outcomes)
+
+    def _choose_family(self, families: list[Tuned]) -> Tuned:
+        """The best, but the simplest unless that is clearly beaten."""
+        merits = [max(each.merit() for each in tuned.attempts) for tuned in families]
+        is_beaten = max(merits) - merits[0] > noise(max(merits), self._result.validation_units)
+        return families[merits.index(max(merits)) if is_beaten else 0]
 
     def _test(self, tuned: Tuned, model: Model) -> Plan[None]:
         """The best setting for this model that then diverges with no seed, nor when refitted."""
@@ -103,7 +114,10 @@ class FoldRun:
             if model == "personal":
                 tuned.attempts.extend(run for run in repeats if not run.outcome.models)
             runs = [first, *repeats]
-            pick = Pick(tuned, model, runs, mean_of(run.validation(model) for run in runs), fold)
+            validation = mean_of(run.validation(model) for run in runs)
+            pick = Pick(
+                tuned, model, runs, validation, mean_merit(r.merit(model) for r in runs), fold
+            )
             outcomes = [run.outcome for run in runs]
             if fold.refitting:
                 sites = self._choosing if first.learner.reads_validation_rows else self._refitting

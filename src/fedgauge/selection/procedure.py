@@ -92,7 +92,8 @@ class Procedure:
         """About how many the plan asks for."""
         scouts = {each.scout or each for each in self._runnable}
         stages = 1.5 if self.protocol.search == "halving" else 1
-        choosing = int(stages * sum(map(self.protocol.settings_for, self._runnable)))
+        families = [family for each in self._runnable for family in each.families]
+        choosing = int(stages * sum(map(self.protocol.settings_for, families)))
         choosing += sum(FORM_TRIALS * len(each.forms) for each in scouts if len(each.forms) > 1)
         tests = sum(len(f.seeds) - (f.refitting is None) for f in self.design.folds)
         tested = sum(len(MODELS) for each in self._runnable if each.has_choices) - 1
@@ -124,8 +125,8 @@ class Procedure:
         units = sum(result.validation_units for result in results[: design.folds_per_seed])
         alone = everyone[self.candidates[0]].pick
         best_global = consensus([result.best_global for result in results])
-        best_personal = best((each.pick for each in everyone.values()), protocol)
-        federated = simpler_unless_beaten(best_global, best_personal, protocol, units)
+        best_personal = best((each.pick for each in everyone.values()), units)
+        federated = simpler_unless_beaten(best_global, best_personal, units)
         return Comparison(
             design=design,
             protocol=protocol,
@@ -134,7 +135,7 @@ class Procedure:
             alone=alone,
             best_global=best_global,
             federated=federated,
-            recommended=simpler_unless_beaten(alone, federated, protocol, units),
+            recommended=simpler_unless_beaten(alone, federated, units),
             federated_test=design.join([r.tests_of(r.best_federated) for r in results]),
             global_test=design.join([r.tests_of(r.best_global) for r in results]),
             switch_curve=results[0].switch_curve,

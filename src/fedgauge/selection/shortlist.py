@@ -14,7 +14,12 @@ from fedgauge.algorithms import Algorithm, FedAvg, FedPer, Pooled, Separate
 from fedgauge.algorithms.registry import BUILT_IN
 from fedgauge.errors import FedgaugeError, check_choice, check_count
 from fedgauge.learners import Learner
-from fedgauge.learners.references import Classic, WithClientIds
+from fedgauge.learners.additive.mixed import Mixed
+from fedgauge.learners.boosting.alone import BoostingAlone
+from fedgauge.learners.boosting.together import Boosting
+from fedgauge.learners.references import WithClientIds
+from fedgauge.learners.registry import ALONE, TOGETHER
+from fedgauge.learners.table_learner import TableLearner
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.selection.candidate import (
     Candidate,
@@ -51,8 +56,13 @@ _LOW_RATES = tuple(rate / 10 for rate in _RATES)
 _ALONE = {"momentum": 0.9, "local_steps": 48, "lr": _LOW_RATES}
 _EXTRA_TRIALS = 2
 _MOST_SAMPLED = 200
-_MOST_BOOSTED_VALUES = 30_000_000
-"""Rows times inputs times classes, beyond which boosting would take longer than all the rest."""
+_UNTUNED = {
+    "boosting_pooled": Boosting(depth=5, rate=0.15, smallest_leaf=20, by_site=False, trees=40),
+    "boosting_alone": BoostingAlone(depth=5, rate=0.15, smallest_leaf=20, trees=30),
+    "guess": ALONE["guess"],
+}
+_NEEDING_A_RANKING = ("auc", "balanced_accuracy", "f1")
+"""By these metrics a guess is as bad as can be, however little its loss falls short."""
 
 
 class Shortlist:
@@ -69,6 +79,7 @@ class Shortlist:
         probe = sites.enrol(largest, Pooled(), replace(self.settings, switch=None))
         self._scorer, self._has_body = probe.evaluator.scorer, len(probe.setup.layout.layers) > 1
         self._traits, self._form = probe.setup.engine.network.traits, probe.setup.form
+        self._has_own_model, self._misfit = model is not None, self._why_only_networks()
         # Training alone chooses its own form, and FedAvg that of all who federate or pool.
         self._alone = self._network("separate", Separate(), is_tuned=True)
         self._fedavg = self._network("fedavg", FedAvg(), is_tuned=True)
@@ -80,6 +91,8 @@ class Shortlist:
             is_adam = self.settings.optimizer == "adam"
             names = [name for name in SHORT_LIST if self._has_body or name != "fedper"]
             asked = [name for name in names if BUILT_IN[name].allows_adam or not is_adam]
+            if not self._has_own_model and not self._misfit:
+                asked = [*TOGETHER, *asked]
         found: dict[str, Asked] = {}
         for each in ["separate", *asked]:
             label = (method := _resolved(each)).name
@@ -87,11 +100,50 @@ class Shortlist:
                 label += "'"
             found[label] = each
         candidates = [self._candidate(label, each) for label, each in found.items()]
+        has_rival = any(isinstance(_resolved(each), TableLearner) for each in asked)
+        if not self._misfit and (has_rival or not self._has_own_model):
+            candidates[0] = self._best_alone(candidates[0])
         if with_references:
             references = [each for each in self._references() if each.label not in found]
             candidates += [replace(each, is_shown_apart=True) for each in references]
-        protocol = Protocol(self._scorer, trials=len(self.rates) + _EXTRA_TRIALS)
+        trials = len(self.rates) + _EXTRA_TRIALS
+        protocol = Protocol(self._scorer, trials=trials, is_smooth=not self._misfit_loss)
         return Procedure(self._design, candidates, protocol)
+
+    @property
+    def _misfit_loss(self) -> bool:
+        return callable(self.settings.loss) or self.settings.class_weights is not None
+
+    def _why_only_networks(self) -> str | None:
+        """Why the learners for tables cannot stand beside the networks here, if they cannot."""
+        if not self._about.has_plain_targets or self._form.ignored is not None:
+            return "It needs one target a row."
+        if not self._scores_any_model:
+            return "The metric is for your model's outputs."
+        return "It cannot take your loss or class weights." if self._misfit_loss else None
+
+    @property
+    def _scores_any_model(self) -> bool:
+        """The user's metric is written for the outputs of the user's model."""
+        about = self._about
+        is_standard = about.task == "regression" or self._traits.outputs.shape[1:] == (
+            about.outputs,
+        )
+        is_built_in = self._scorer in METRICS[about.task].values()
+        return is_built_in or (is_standard and not callable(self.settings.loss))
+
+    def _best_alone(self, network: Candidate) -> Candidate:
+        """Every family that a site could fit by itself."""
+        simpler = [
+            self._learner("separate", learner, form)
+            for form, learner in ALONE.items()
+            if form != "guess" or self._scorer.name not in _NEEDING_A_RANKING
+        ]
+        simpler = [each for each in simpler if not each.skipped]
+        forms = dict(network.forms)
+        if any("linear" in each.forms for each in simpler):
+            forms.pop("linear", None)  # That one is solved exactly.
+        return replace(network, forms=forms, scout=None, simpler=tuple(simpler))
 
     def _settings(self, *, is_alone: bool) -> tuple[Settings, tuple[float, ...]]:
         """And the rates to try. All clients take equal steps, so that small ones converge."""
@@ -120,10 +172,19 @@ class Shortlist:
 
     def _candidate(self, label: str, asked: Asked) -> Candidate:
         if isinstance(method := _resolved(asked), Learner):
-            options = default_options(method, self.settings)
-            return learner_candidate(label, method, self.settings, options)
+            if isinstance(method, TableLearner) and self._misfit:
+                raise FedgaugeError(f"{label} cannot be compared here. {self._misfit}")
+            return self._learner(label, method)
         candidate = self._network(label, method, is_tuned=isinstance(asked, str))
         return replace(candidate, scout=self._alone if candidate.role == "alone" else self._fedavg)
+
+    def _learner(self, label: str, learner: Learner, form: str | None = None) -> Candidate:
+        options = default_options(learner, self.settings)
+        if isinstance(learner, Mixed) and self._design.federation.train.units is not None:
+            options = {"dependence": tuple(dict.fromkeys([learner.dependence, 4.0]))}
+        candidate = learner_candidate(label, learner, self.settings, options, form)
+        skipped = learner.obstacle(self._about) if isinstance(learner, TableLearner) else None
+        return replace(candidate, extensible=tuple(options), skipped=skipped)
 
     def _network(self, label: str, algorithm: Algorithm, *, is_tuned: bool) -> Candidate:
         is_alone, forms = algorithm == Separate(), self._models
@@ -134,43 +195,36 @@ class Shortlist:
         free = {name: values for name, values in options.items() if name not in self._given}
         if isinstance(algorithm, FedPer):  # A linear model has no body to share.
             forms = dict(list(forms.items())[-1:])
-        return network_candidate(label, algorithm, settings, forms, {"lr": rates, **free})
+        candidate = network_candidate(label, algorithm, settings, forms, {"lr": rates, **free})
+        return replace(candidate, extensible=(*free, *["lr"] * ("lr" not in self._given)))
 
     def _references(self) -> Iterator[Candidate]:
         about, train, scout = self._about, self._design.federation.train, self._fedavg
         has_own_loss, is_regression = callable(self.settings.loss), about.task == "regression"
-        # The user's metric is written for the outputs of the user's model.
-        is_standard = is_regression or self._traits.outputs.shape[1:] == (about.outputs,)
-        is_built_in = self._scorer in METRICS[about.task].values()
-        scores_any_model = is_built_in or (is_standard and not has_own_loss)
-
+        scores_any_model = self._scores_any_model
         pooled = partial(
             network_candidate, algorithm=Pooled(), settings=self.settings, options=scout.options
         )
-        yield replace(pooled("pooled", models=self._models), scout=scout)
+        yield replace(
+            pooled("pooled", models=self._models), scout=scout, extensible=scout.extensible
+        )
         takes_ids = self._traits.inputs.is_floating_point() and (is_regression or train.y.ndim == 1)
         if takes_ids and scores_any_model and not has_own_loss:
             forms = {"linear": partial(_with_ids, _linear), "mlp": partial(_with_ids, _mlp)}
             with_ids = pooled("pooled_with_id", models=forms, learner=WithClientIds)
-            yield replace(with_ids, scout=scout)
+            yield replace(with_ids, scout=scout, extensible=scout.extensible)
 
-        unfit = None if scores_any_model else "The metric is for your model's outputs."
-        if train.y.size > len(train.y) or self._form.ignored is not None:
-            unfit = "It needs one target a row."
-        is_large = train.x.size * (about.outputs if about.outputs > 2 else 1) > _MOST_BOOSTED_VALUES
-        slow = "The data is too large to boost quickly." if is_large else None
-        for label, learner, skipped in (
-            ("boosting_pooled", Classic(is_boosted=True, is_pooled=True), unfit or slow),
-            ("boosting_alone", Classic(is_boosted=True), unfit or slow),
-            ("guess", Classic(is_boosted=False), unfit),
-        ):
-            yield replace(learner_candidate(label, learner, Settings(), {}), skipped=skipped)
+        # They are only shown, so class weights or a loss of the user's own need not keep them out.
+        misfit = None if scores_any_model and self._form.ignored is None else self._misfit
+        for label, learner in _UNTUNED.items():
+            candidate = learner_candidate(label, learner, Settings(), {})
+            yield replace(candidate, role="reference", skipped=misfit or learner.obstacle(about))
 
 
 def _resolved(asked: Asked) -> Algorithm | Learner:
     if isinstance(asked, str):
-        check_choice("algorithm", asked, BUILT_IN)
-        return BUILT_IN[asked]
+        check_choice("algorithm", asked, [*BUILT_IN, *TOGETHER])
+        return TOGETHER.get(asked) or BUILT_IN[asked]
     if not isinstance(asked, Algorithm | Learner):
         raise FedgaugeError(f"expected an algorithm or its name, not {asked!r}")
     return asked

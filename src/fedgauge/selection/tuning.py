@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain, pairwise, product, zip_longest
+from itertools import chain, islice, pairwise, product, zip_longest
 from typing import Any, Literal, cast
 
 import numpy as np
 
 from fedgauge.algorithms import FedAvg
+from fedgauge.errors import FedgaugeError
 from fedgauge.execution.trial import Plan, Trial, together
 from fedgauge.learners import Learner, NetworkLearner
 from fedgauge.learners.learner import Outcome, Setting
@@ -23,6 +24,8 @@ _EXTRA_TRIALS = 4
 _MOST_DOUBLINGS = 3
 _MOST_REFINEMENTS = 3
 _PROBE_ROUNDS = 10
+_MOST_EXTENSIONS = 3
+"""Of each option."""
 _STILL_IMPROVING = 0.005
 
 
@@ -38,6 +41,11 @@ class Attempt:
     def validation(self, model: Model = "personal") -> float | None:
         scored = self.outcome.models.get(model)
         return scored.validation if scored else None
+
+    def merit(self, model: Model = "personal") -> float:
+        """What choices go by; higher is better."""
+        scored = self.outcome.models.get(model)
+        return -math.inf if scored is None or scored.merit is None else scored.merit
 
     @property
     def resolved(self) -> Setting:
@@ -55,6 +63,12 @@ class Protocol:
     best_round: bool = True
     match: Literal["rounds", "gradients", "bytes"] = "rounds"
     """What all get the same amount of."""
+    is_smooth: bool = False
+    """Whether choices go by a smooth loss, and not by the score."""
+
+    @property
+    def chooser(self) -> Scorer:
+        return self.scorer.choosing_smoothly() if self.is_smooth else self.scorer
 
     def settings_for(self, candidate: Candidate) -> int:
         """How many are tried at most. Halving tries more, for about the same training."""
@@ -63,19 +77,14 @@ class Protocol:
         scale = _FACTOR if self.search == "halving" else 1
         return self.trials or scale * (len(candidate.openings) + _EXTRA_TRIALS)
 
-    def merit(self, score: float | None) -> float:
-        """Higher is better."""
-        return -math.inf if score is None else self.scorer.sign * score
-
     def ranked(self, attempts: Iterable[Attempt], model: Model) -> list[Attempt]:
         """Best first, without the diverged. The earlier attempt wins a tie."""
         usable = [attempt for attempt in attempts if model in attempt.outcome.models]
-        return sorted(usable, key=lambda attempt: -self.merit(attempt.validation(model)))
+        return sorted(usable, key=lambda attempt: -attempt.merit(model))
 
     def is_improving(self, attempt: Attempt, model: Model = "personal") -> bool:
         """Whether the last third of the run beat all before it, by over half a percent."""
-        curve = attempt.outcome.by_round.get(f"{model}_validation", np.zeros(0))
-        if len(scores := self.scorer.sign * curve[~np.isnan(curve)]) < 3:
+        if len(scores := attempt.outcome.merits.get(model, np.zeros(0))) < 3:
             return False
         earlier = scores[: 2 * len(scores) // 3].max()
         return bool(scores.max() - earlier > _STILL_IMPROVING * abs(earlier))
@@ -102,7 +111,7 @@ class Entrant:
         return Attempt(setting, self.seed, learner, outcome)
 
     def _trial(self, learner: Learner) -> Trial:
-        return Trial(self.candidate.label, self.sites, learner, self.protocol.scorer)
+        return Trial(self.candidate.label, self.sites, learner, self.protocol.chooser)
 
     def _fair_rounds(self, learner: NetworkLearner) -> Plan[int]:
         """As many as cost what FedAvg's do, judged by a short run of both."""
@@ -135,14 +144,27 @@ class Tuned:
 
     def edges(self, chosen: Setting) -> list[str]:
         """Tuned numbers whose best value may lie beyond those tried. Zero is a natural end."""
-        main = self.candidate.main_option
-        return [
-            name
-            for name in self.candidate.options
-            if all(type(value) in (int, float) for value in self.tried(name))
-            and len(tried := set(self.tried(name))) > (1 if name == main else 2)
-            and chosen[name] in {min(tried), max(tried)} - {0}
-        ]
+        return [name for name in self.candidate.options if self.neighbour(name, chosen) is not None]
+
+    def neighbour(self, name: str, chosen: Setting) -> float | None:
+        """The nearest other value tried, if the chosen one is an end that might be passed."""
+        if not all(type(value) in (int, float) for value in self.tried(name)):
+            return None
+        value, tried, candidate = chosen[name], set(self.tried(name)), self.candidate
+        if len(tried) == 1 or value not in {min(tried), max(tried)} - {0}:
+            return None
+        nearest: float = min(tried - {value}, key=lambda other: abs(other - value))
+        is_minor = name != candidate.main_option and len(tried) == 2
+        if name not in candidate.extensible:
+            return None if is_minor else nearest
+        if (is_minor and value == candidate.options[name][0]) or (value, type(value)) == (1, int):
+            return None
+        # Where the scores have levelled off, a further step would gain still less.
+        best, before = (
+            max(each.merit() for each in self.attempts if each.setting[name] == at)
+            for at in (value, nearest)
+        )
+        return nearest if best - before > _STILL_IMPROVING * abs(best) else None
 
 
 def tune(entrant: Entrant) -> Plan[Tuned]:
@@ -151,6 +173,14 @@ def tune(entrant: Entrant) -> Plan[Tuned]:
 
     def try_all(settings: list[Setting]) -> Plan[None]:
         tuned.attempts.extend((yield from together(entrant.attempt, settings)))
+
+    def extend(name: str) -> Plan[None]:
+        for _ in range(_MOST_EXTENSIONS if name in candidate.extensible else 0):
+            if not (ranking := tuned.ranked()) or not (
+                setting := _beyond(tuned, entrant, name, ranking[0].setting)
+            ):
+                return
+            yield from try_all([setting])
 
     if protocol.search == "grid":
         yield from try_all(list(_grid(candidate.options)))
@@ -161,11 +191,19 @@ def tune(entrant: Entrant) -> Plan[Tuned]:
             yield from try_all([reserves.pop(0)])
     else:
         yield from try_all(candidate.openings)
-        alternatives, most = _alternatives(candidate), protocol.settings_for(candidate)
-        while len(tuned.attempts) < most and (ranking := tuned.ranked()):
-            if not (change := next(alternatives, None) or _refinement(tuned, ranking[0].setting)):
+        yield from extend(candidate.main_option or "")
+        spare = protocol.settings_for(candidate) - len(candidate.openings)
+        for change in islice(_alternatives(candidate), max(spare, 0)):
+            if ranking := tuned.ranked():
+                yield from try_all([{**ranking[0].setting, **change}])
+        for name in candidate.other_options:
+            yield from extend(name)
+        while len(tuned.attempts) < protocol.settings_for(candidate) and (
+            ranking := tuned.ranked()
+        ):
+            if not (finer := _refinement(tuned, ranking[0].setting)):
                 break
-            yield from try_all([{**ranking[0].setting, **change}])
+            yield from try_all([{**ranking[0].setting, **finer}])
     # A baseline that has not converged would make federation look good.
     if candidate.is_baseline and protocol.best_round and (ranking := tuned.ranked()):
         longest = ranking[0]
@@ -187,6 +225,19 @@ def _alternatives(candidate: Candidate) -> Iterator[Setting]:
     for names in (listed, [name for name in options if name not in listed]):
         changes = [[{name: value} for value in options[name][1:]] for name in names]
         yield from (change for turn in zip_longest(*changes) for change in turn if change)
+
+
+def _beyond(tuned: Tuned, entrant: Entrant, name: str, best: Setting) -> Setting | None:
+    """One more step past the end at which the best value lies, if the learner allows it."""
+    if not (nearest := tuned.neighbour(name, best)):
+        return None
+    step = best[name] ** 2 / nearest
+    value = max(1, round(step)) if type(best[name]) is int else float(f"{step:.2g}")
+    try:
+        entrant.learner(setting := {**best, name: value})
+    except FedgaugeError:
+        return None
+    return None if value in tuned.tried(name) else setting
 
 
 def _refinement(tuned: Tuned, best: Setting) -> Setting | None:

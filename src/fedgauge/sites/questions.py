@@ -1,23 +1,24 @@
 """What may be asked of the sites, and the form in which they answer."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, is_dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fedgauge.data.split import Array
+from fedgauge.data.split import Array, Split
 
 Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
 class Site:
-    """One client's training rows. Only a question sees them."""
+    """Training rows, which only a question sees. A simulation puts many clients into one."""
 
-    name: str
-    x: Array
-    y: Array
+    rows: Split
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What a dialogue's earlier questions left here. It never leaves the site."""
 
 
 class Question(ABC, Generic[Answer]):
@@ -25,23 +26,43 @@ class Question(ABC, Generic[Answer]):
 
     @abstractmethod
     def answer(self, site: Site) -> Answer:
-        """An aggregate of the site's rows: a number, an array, or a dataclass of those."""
+        """A sum over the site's clients: a number, an array, or a dataclass of those."""
 
 
-class Answers(dict[str, Answer]):
-    """By the site's name."""
+class Dialogue:
+    """The questions of one fit, and what they cost."""
 
-    def sum(self) -> Answer:
-        """Over the sites. Dataclasses are summed field by field."""
-        total: Answer = _sum(list(self.values()))
+    def __init__(self, sites: Iterable[Site]) -> None:
+        self._sites = list(sites)
+        self._clients = sum(len(site.rows) for site in self._sites)
+        self.rounds = self.bytes_sent = 0
+
+    def ask(self, question: Question[Answer]) -> Answer:
+        """The sum of all answers. Dataclasses are summed field by field."""
+        total: Answer = _sum([question.answer(site) for site in self._sites])
+        self.rounds += 1
+        self.bytes_sent += self._clients * (_bytes(question) + _bytes(total))
         return total
+
+    def keep(self, question: Question[Mapping[str, Answer]]) -> dict[str, Answer]:
+        """What each client keeps for itself, such as its own coefficients. Only predict with it."""
+        return {name: own for site in self._sites for name, own in question.answer(site).items()}
 
 
 def _sum(answers: list[Any]) -> Any:
-    if not is_dataclass(first := answers[0]):
-        return sum(answers[1:], first)
-    totals = {f.name: _sum([getattr(each, f.name) for each in answers]) for f in fields(first)}
+    first, *others = answers
+    if not others or not is_dataclass(first):
+        return sum(others, first)
+    totals = {name: _sum([getattr(each, name) for each in answers]) for name in vars(first)}
     return replace(first, **totals)  # type: ignore[type-var]
+
+
+def _bytes(message: Any) -> int:
+    if (size := getattr(message, "nbytes", None)) is not None:
+        return int(size)
+    if isinstance(message, tuple):
+        return sum(map(_bytes, message))
+    return sum(map(_bytes, vars(message).values())) if hasattr(message, "__dict__") else 8
 
 
 @dataclass(frozen=True)
@@ -55,8 +76,8 @@ class CrossProducts(Question[Products]):
     """XᵀX and Xᵀy, where X is the flat inputs followed by a column of ones."""
 
     def answer(self, site: Site) -> Products:
-        x = np.c_[flat(site.x), np.ones(len(site.x))]
-        return Products(x.T @ x, x.T @ flat(site.y))
+        x = np.c_[flat(site.rows.x), np.ones(len(site.rows.x))]
+        return Products(x.T @ x, x.T @ flat(site.rows.y))
 
 
 def flat(values: Array) -> Array:

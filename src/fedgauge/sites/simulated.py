@@ -7,6 +7,7 @@ from torch import nn
 
 from fedgauge.algorithms.core import Algorithm, Setup
 from fedgauge.data import Federation
+from fedgauge.data.features import features_of
 from fedgauge.data.transforms.rebuild import groups_of
 from fedgauge.engines.choose import choose_device, choose_engine
 from fedgauge.engines.losses import resolve_loss
@@ -14,14 +15,16 @@ from fedgauge.engines.population import population_of
 from fedgauge.engines.threads import default_threads
 from fedgauge.errors import FedgaugeError
 from fedgauge.scoring.metrics import resolve_metric
-from fedgauge.scoring.predictions import Predictions
+from fedgauge.scoring.predictions import Group, Predictions
 from fedgauge.settings import Settings
 from fedgauge.sites.evaluator import Evaluator
 from fedgauge.sites.fit_checks import form_of, resolve_class_weights, try_on_sample
-from fedgauge.sites.questions import Answer, Answers, Question, Site
+from fedgauge.sites.questions import Dialogue, Site
 from fedgauge.sites.sites import EngineAdapter, Overview, Predictor, Sites
 from fedgauge.sites.trainees import Trainees
 from fedgauge.switch.rule import check_rule
+
+_ROWS_AT_ONCE = 16_384
 
 
 class SimulatedSites(Sites):
@@ -40,6 +43,8 @@ class SimulatedSites(Sites):
             outputs=federation.outputs,
             training_rows=federation.train.sizes,
             validation_units=federation.validation.unit_count,
+            features=features_of(federation),
+            has_plain_targets=_has_plain_targets(federation),
         )
 
     @property
@@ -53,21 +58,20 @@ class SimulatedSites(Sites):
         federation = self._federation
         return SimulatedSites(replace(federation, test=federation.test.where(False), unseen=None))
 
-    def ask(self, question: Question[Answer], *, unseen_too: bool = False) -> Answers[Answer]:
-        groups = groups_of(self._federation) if unseen_too else [self._federation]
-        sites = (Site(name, *rows) for group in groups for name, rows in group.train.items())
-        return Answers({site.name: question.answer(site) for site in sites})
+    def dialogue(self, group: Group = "training") -> Dialogue:
+        asked = self._federation if group == "training" else self._federation.unseen
+        return Dialogue(map(Site, asked.train.pieces()) if asked else ())
 
     def predict(self, predictor: Predictor, part: str) -> Predictions | None:
         federation = self._federation
-        held = [each for group in groups_of(federation) for each in group.parts[part].items()]
-        if not (pieces := [predictor(x, name) for name, (x, _) in held if len(x)]):
+        held = [group.parts[part] for group in groups_of(federation)]
+        pieces = (piece for split in held for piece in split.pieces(_ROWS_AT_ONCE))
+        if not (found := [(predictor(piece), piece.y) for piece in pieces if len(piece.y)]):
             return None
-        outputs = np.concatenate(pieces)
-        targets = np.concatenate([y for _, (_, y) in held if len(y)])
+        outputs, targets = map(np.concatenate, zip(*found, strict=True))
         if federation.task == "regression":
             outputs, targets = map(federation.target_scale.restore, (outputs, targets))
-        return Predictions(outputs, targets, np.array([len(y) for _, (_, y) in held]))
+        return Predictions(outputs, targets, np.concatenate([split.sizes for split in held]))
 
     def enrol(
         self,
@@ -105,3 +109,10 @@ class SimulatedSites(Sites):
         )
         evaluator = Evaluator(setup, algorithm, scorer, settings.personalization)
         return Trainees(setup, algorithm, evaluator)
+
+
+def _has_plain_targets(federation: Federation) -> bool:
+    if federation.task == "regression":
+        return federation.outputs == 1
+    y = federation.train.y
+    return federation.outputs > 1 and y.size == len(y) and y.min(initial=0) >= 0

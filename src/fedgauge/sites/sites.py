@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from torch import nn
 
 from fedgauge.algorithms.core import Algorithm
+from fedgauge.data.features import Feature
 from fedgauge.data.federation import Federation, Task
-from fedgauge.data.split import Array, Indices
+from fedgauge.data.split import Array, Indices, Split
 from fedgauge.engines.engine import Engine
-from fedgauge.scoring.predictions import Predictions
+from fedgauge.scoring.predictions import Group, Predictions
 from fedgauge.settings import Settings
-from fedgauge.sites.questions import Answer, Answers, Question
+from fedgauge.sites.questions import Answer, Dialogue, Question
 from fedgauge.sites.trainees import Trainees
 
-Predictor = Callable[[Array, str], Array]
-"""From a client's inputs and its name to the outputs."""
+Predictor = Callable[[Split], Array]
+"""From some clients' rows to the outputs for each."""
 EngineAdapter = Callable[[Engine], Engine]
 
 
@@ -35,6 +36,9 @@ class Overview:
     """Of each of `clients`."""
     validation_units: int
     """Validation rows in all, counting those that depend on one another as one."""
+    features: tuple[Feature, ...]
+    has_plain_targets: bool
+    """Whether a row has one number, or one label out of at least two."""
 
 
 class Sites(ABC):
@@ -48,8 +52,12 @@ class Sites(ABC):
         """A hash that changes with anything about the rows that can change a result."""
 
     @abstractmethod
-    def ask(self, question: Question[Answer], *, unseen_too: bool = False) -> Answers[Answer]:
-        """Each training client's answer. Unseen clients must never sway a shared model."""
+    def dialogue(self, group: Group = "training") -> Dialogue:
+        """With these clients. Unseen ones must never sway a shared model."""
+
+    def ask(self, question: Question[Answer]) -> Answer:
+        """The sum of the training clients' answers."""
+        return self.dialogue().ask(question)
 
     @abstractmethod
     def enrol(

@@ -89,7 +89,7 @@ class Estimator:
         self._processes = processes_for(trial, self._processes)
         self._seconds[trial.key] = self._foresee(trial)
         learner = trial.learner
-        scored = ModelScore(learner.round_budget or 1, None, None, 0.0, None)
+        scored = ModelScore(learner.round_budget or 1, None, None, 0.0, None, 0.0)
         if not isinstance(learner, NetworkLearner):
             return Outcome(dict.fromkeys(MODELS, scored))
         models = MODELS if learner.algorithm.has_global_model else MODELS[1:]

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedgauge.data.split import Array
 from fedgauge.engines.population import Population
-from fedgauge.scoring.metrics import Scorer, mean_score
+from fedgauge.scoring.metrics import mean_score
 from fedgauge.scoring.predictions import MODELS, Model
 from fedgauge.sites.evaluator import SCORED_PARTS, Evaluation
 
@@ -22,16 +22,18 @@ class Record:
     gradient_evaluations: int
     bytes_sent: int
     evaluation: Evaluation
+    merits: dict[Model, float]
+    """Of the training clients' validation rows, by `Scorer.merit`, where there is one."""
 
 
 class History:
     """Keeps every record's scores, but predictions only for each model's best round."""
 
-    def __init__(self, population: Population, scorer: Scorer) -> None:
-        self._population, self._scorer = population, scorer
+    def __init__(self, population: Population) -> None:
+        self._population = population
         self.records: list[Record] = []
         self.best: dict[Model, Record] = {}
-        """By the training clients' validation score; the earliest wins a tie."""
+        """By merit; the earliest wins a tie."""
 
     def add(self, record: Record) -> None:
         """In order of round, and each round once: a switch rule may go back to an earlier one."""
@@ -44,9 +46,12 @@ class History:
                 self.best[model] = record
 
     def _merit(self, record: Record | None, model: Model) -> tuple[float, int]:
-        if record is None or (score := record.evaluation.score(model, "validation")) is None:
+        if record is None or model not in record.merits:
             return -np.inf, 0
-        return self._scorer.sign * score, -record.round
+        return record.merits[model], -record.round
+
+    def merits(self) -> dict[Model, Array]:
+        return {m: np.array([r.merits[m] for r in self.records if m in r.merits]) for m in MODELS}
 
     def by_round(self) -> dict[str, Array]:
         records, seen = self.records, [record.evaluation for record in self.records]

@@ -10,6 +10,8 @@ from torch import nn
 from fedgauge.algorithms.core import Algorithm
 from fedgauge.engines.threads import own_modes
 from fedgauge.errors import warn
+from fedgauge.scoring.metrics import Scorer
+from fedgauge.scoring.predictions import MODELS
 from fedgauge.settings import Settings, resolve_schedule
 from fedgauge.sites.evaluator import Evaluator
 from fedgauge.sites.sites import EngineAdapter, Sites
@@ -30,6 +32,8 @@ class Runtime:
     on_round: Callable[[int], object] | None = None
     checkpointer: Checkpointer | None = None
     adapt_engine: EngineAdapter | None = None
+    chooser: Scorer | None = None
+    """By whose merit the history marks its best rounds, if not by the run's own score."""
 
 
 @own_modes()
@@ -46,7 +50,8 @@ def train_on(
 def _run_rounds(rounds: Rounds, evaluator: Evaluator, settings: Settings, runtime: Runtime) -> Run:
     setup, switch, evaluate_every = evaluator.setup, settings.switch, settings.evaluate_every
     on_round, checkpointer = runtime.on_round, runtime.checkpointer
-    progress, history = rounds.start(), History(setup.population, evaluator.scorer)
+    progress, history = rounds.start(), History(setup.population)
+    record = partial(_record, evaluator, runtime.chooser)
     watch, best = Watch(switch or AtRound(setup.rounds), evaluator.situation()), progress
     if checkpointer:
         progress, best = checkpointer.restore(progress, history, watch)
@@ -54,7 +59,7 @@ def _run_rounds(rounds: Rounds, evaluator: Evaluator, settings: Settings, runtim
         if watch.best is not None and watch.best[0] == progress.round:
             best = progress.snapshot()
         if evaluate_every and progress.round and progress.round % evaluate_every == 0:
-            history.add(_record(evaluator, progress))
+            history.add(record(progress))
         rounds.advance(progress)
         if on_round is not None:
             on_round(progress.round)
@@ -64,12 +69,12 @@ def _run_rounds(rounds: Rounds, evaluator: Evaluator, settings: Settings, runtim
             checkpointer.after_round(progress, best, history, watch)
 
     chosen = progress if choice.round == progress.round else best
-    final = _record(evaluator, chosen)
+    final = record(chosen)
     if not final.evaluation.is_finite:
         return Run(evaluator, progress, history, None)
     history.add(final)
     if evaluate_every and chosen is not progress:
-        history.add(_record(evaluator, progress))
+        history.add(record(progress))
     tested = final.evaluation.predictions.get(("personal", "test"))
     if tested is not None and (lost := int(tested.diverged.sum())):
         warn(f"personalizing diverged for {lost} of the unseen clients, which have no score")
@@ -85,6 +90,13 @@ def _choice(watch: Watch, evaluator: Evaluator, progress: Progress) -> Choice | 
     return watch.after(progress.round, progress.gradient_evaluations, probe)
 
 
-def _record(evaluator: Evaluator, progress: Progress) -> Record:
-    evaluation = evaluator.evaluate(progress.server, progress.store)
-    return Record(progress.round, progress.gradient_evaluations, progress.bytes_sent, evaluation)
+def _record(evaluator: Evaluator, chooser: Scorer | None, progress: Progress) -> Record:
+    found, merits = evaluator.evaluate(progress.server, progress.store), {}
+    for model in MODELS:
+        if (score := found.score(model, "validation")) is None:
+            continue
+        merits[model] = evaluator.scorer.sign * score
+        if chooser and chooser.smooth:
+            held = found.predictions[model, "validation"].clients(0, evaluator.setup.clients)
+            merits[model] = chooser.merit(held) or 0.0
+    return Record(progress.round, progress.gradient_evaluations, progress.bytes_sent, found, merits)

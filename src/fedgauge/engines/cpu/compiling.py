@@ -30,9 +30,14 @@ def helper(function: Callable[..., Any]) -> Any:
     return njit(no_cpython_wrapper=True, fastmath=_FASTMATH, **_OPTIONS)(function)
 
 
-def entry_point(function: Callable[..., Any]) -> Any:
+def allocating(function: Callable[..., Any]) -> Any:
+    """An entry point that makes arrays of its own."""
+    return entry_point(function, _nrt=True)
+
+
+def entry_point(function: Callable[..., Any], **options: bool) -> Any:
     """For functions that Python calls. Where no folder can hold a cache, each process compiles."""
-    compiled = njit(fastmath=_FASTMATH, **_OPTIONS)(function)
+    compiled = njit(fastmath=_FASTMATH, **_OPTIONS | options)(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
         # Numba watches only the function's own file, but helpers and constants are compiled in.

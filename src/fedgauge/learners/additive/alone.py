@@ -1,0 +1,156 @@
+"""What a site can do by itself with an additive model: a guess, or a penalized linear model."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy import optimize, sparse
+
+from fedgauge.data.split import Array, Split
+from fedgauge.errors import check_number
+from fedgauge.learners.additive.model import Additive, Basis, Effects
+from fedgauge.learners.likelihood import (
+    PSEUDO_COUNT,
+    derivatives,
+    free_outputs,
+    guesses,
+    losses,
+    targets_of,
+)
+from fedgauge.learners.table_learner import AloneLearner, linear_columns
+from fedgauge.sites.questions import Question, Site
+from fedgauge.sites.sites import Overview, Sites
+from fedgauge.sites.statistics import AskMoments
+
+_ROWS_AT_ONCE = 4096
+_CURVE_SCALE = 0.3
+"""A curve's coefficients are penalized as if its columns were so much smaller."""
+_MOST_CURVED_COLUMNS = 200
+_MOST_VALUES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Guess(AloneLearner):
+    """Each client's mean target, or its smoothed class frequencies."""
+
+    def fit(self, sites: Sites) -> Additive:
+        return _fitted(sites, (), np.inf, 0)
+
+
+@dataclass(frozen=True)
+class LinearAlone(AloneLearner):
+    """Each client's own ridge or logistic regression, with a curve for each number if asked."""
+
+    penalty: float = 10.0
+    curves: bool = False
+
+    name = "linear_alone"
+    grid: ClassVar = {"penalty": (10.0, 1.0, 100.0), "curves": (False, True)}
+
+    def __post_init__(self) -> None:
+        check_number("penalty", self.penalty, above=0)
+
+    def is_too_large(self, about: Overview) -> bool:
+        values = (
+            about.training_rows.sum() * linear_columns(about) * len(free_outputs(about.outputs))
+        )
+        return bool(values > _MOST_VALUES)
+
+    def fit(self, sites: Sites) -> Additive:
+        return _fitted(
+            sites, sites.about.features, self.penalty, _MOST_CURVED_COLUMNS * self.curves
+        )
+
+
+def _fitted(sites: Sites, features: tuple, penalty: float, curved: int) -> Additive:
+    dialogue, outputs = sites.dialogue(), sites.about.outputs
+    moments = dialogue.ask(AskMoments())
+    basis = Basis.of(features, dialogue, moments, curved)
+    question = _FitOwn(basis, outputs, penalty, moments.mean[-1])
+    own = dialogue.keep(question) | sites.dialogue("unseen").keep(question)
+    return Additive(basis, Effects(np.zeros((len(basis.inputs), outputs))), own, False)
+
+
+@dataclass(frozen=True)
+class _FitOwn(Question[dict[str, Effects]]):
+    basis: Basis
+    outputs: int
+    penalty: float
+    overall_mean: float
+    """The guess of a client that has no rows."""
+
+    def answer(self, site: Site) -> dict[str, Effects]:
+        found = (own for piece in site.rows.pieces(_ROWS_AT_ONCE) for own in self._fit(piece))
+        return dict(zip(site.rows.clients, found, strict=True))
+
+    def _fit(self, rows: Split) -> list[Effects]:
+        """Several clients as one block-diagonal problem, since a call for each would cost more."""
+        intercepts = guesses(rows, self.outputs, self.overall_mean).T
+        if np.isinf(self.penalty) or not len(rows.y):
+            return [Effects(each[None]) for each in intercepts]
+        clients, owners, basis = len(rows), rows.owners, self.basis
+        scales = np.where(basis.is_curve, _CURVE_SCALE, 1)[1:]
+        columns, width = basis.columns(rows)[:, 1:] * scales, len(scales)
+        membership = _sparse(owners[:, None], clients)
+        # Centred at each client, the intercept stays near its guess, and the search is short.
+        means = membership.T @ columns / np.maximum(rows.sizes, 1)[:, None]
+        places = owners[:, None] * width + np.arange(width)
+        levels, count = basis.levels(rows), int(basis.level_counts.sum()) + 1
+        pairs, paired = np.unique(owners[:, None] * count + levels + 1, return_inverse=True)
+        blocks = [
+            _sparse(places, clients * width, columns - means[owners]),
+            _sparse(paired.reshape(levels.shape), len(pairs), levels >= 0),
+        ]
+        solution = self._solve(rows, intercepts, membership, sparse.hstack(blocks, format="csr"))
+
+        intercepts, slopes, by_level = np.split(solution, [clients, clients * (1 + width)])
+        slopes = slopes.reshape(clients, width, self.outputs)
+        intercepts -= np.einsum("ci,cio->co", means, slopes)
+        coefficients = np.concatenate([intercepts[:, None], slopes * scales[:, None]], axis=1)
+        cuts = np.searchsorted(pairs, np.arange(1, clients) * count)
+        own_levels, own_effects = np.split(pairs % count - 1, cuts), np.split(by_level, cuts)
+        return list(map(Effects, coefficients, own_levels, own_effects))
+
+    def _solve(
+        self, rows: Split, guessed: Array, membership: sparse.csr_array, design: sparse.csr_array
+    ) -> Array:
+        """The intercepts, and then the coefficients of `design`."""
+        clients, outputs, free = len(rows), self.outputs, list(free_outputs(self.outputs))
+        # Each client gets an imagined row at its centre, which smooths as it does for a guess.
+        design = sparse.block_array(
+            [[membership, design], [sparse.eye_array(clients), None]]
+        ).tocsr()
+        imagined = guessed.T if outputs == 1 else np.full((outputs, clients), 1 / outputs)
+        targets = np.c_[targets_of(rows, outputs), imagined]
+        weights = np.r_[np.ones(len(rows.y)), np.full(clients, PSEUDO_COUNT * outputs)]
+        penalties = np.r_[np.zeros(clients), np.full(design.shape[1] - clients, self.penalty)]
+        solution = np.r_[guessed, np.zeros((design.shape[1] - clients, outputs))]
+        scores, start = np.zeros_like(targets), solution[:, free]
+        scores[free] = (design @ start).T
+        curvature = weights * derivatives(scores, targets)[1][free].mean(axis=0)
+        units = (design.power(2).T @ curvature + penalties)[:, None] ** -0.5
+        # The search's tolerances are absolute, and a regression's loss has the target's units.
+        size = np.sqrt(losses(scores, targets).mean() or 1.0) if outputs == 1 else 1.0
+        transposed = design.T
+
+        def objective(moved: Array) -> tuple[float, Array]:
+            values = start + size * units * moved.reshape(start.shape)
+            scores[free] = (design @ values).T
+            first = derivatives(scores, targets)[0][free] * weights
+            value = weights @ losses(scores, targets) + penalties @ (values**2).sum(axis=1) / 2
+            gradient = transposed @ first.T + penalties[:, None] * values
+            return value / size**2, (units * gradient).ravel() / size
+
+        options = {"maxiter": 200, "gtol": 1e-3, "ftol": 0, "maxcor": 6}
+        found = optimize.minimize(
+            objective, 0 * start.ravel(), (), "L-BFGS-B", True, options=options
+        )
+        solution[:, free] += size * units * found.x.reshape(start.shape)
+        return solution
+
+
+def _sparse(places: Array, width: int, values: Array | float = 1.0) -> sparse.csr_array:
+    """A matrix whose rows have `values` at `places`, and zeros elsewhere."""
+    rows, each = places.shape
+    data = np.broadcast_to(values, places.shape).astype(np.float64).ravel()
+    return sparse.csr_array((data, places.ravel(), np.arange(rows + 1) * each), (rows, width))

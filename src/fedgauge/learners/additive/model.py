@@ -1,0 +1,169 @@
+"""The columns that an additive model weighs, and the fitted model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedgauge.data.features import Feature
+from fedgauge.data.split import Array, Indices, Split, starts_of
+from fedgauge.learners.learner import Fitted
+from fedgauge.learners.table_model import TableModel
+from fedgauge.scoring.predictions import Model
+from fedgauge.sites.questions import Dialogue, flat
+from fedgauge.sites.statistics import Moments, bin_edges
+
+_ROWS_AT_ONCE = 4096
+_MOST_KNOTS = 12
+
+
+def _columns(x: Tensor, inputs: Tensor, shapes: Tensor) -> Tensor:
+    origin, slope, bend, step, constant = shapes
+    z = x[:, inputs].to(shapes.dtype) - origin
+    return z * slope + z.abs() * bend + (z > 0) * step + constant
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The intercept, the numbers, the categories' indicators, and then the numbers' curves.
+
+    Each column is `slope·z + bend·|z| + step·[z > 0] + constant`, where z is an input less an
+    origin. Categories with level codes have no columns, but an effect for each level.
+    """
+
+    features: tuple[Feature, ...]
+    owners: Indices
+    """Each column's place in `features`; -1 for the intercept."""
+    inputs: Indices
+    shapes: Array
+    """Five lines: origin, slope, bend, step and constant."""
+
+    @classmethod
+    def of(
+        cls, features: tuple[Feature, ...], dialogue: Dialogue, moments: Moments, curved: int
+    ) -> Self:
+        """The curves get at most `curved` columns in all."""
+        mean, scale = moments.mean, 1 / moments.deviation
+        numbers = [(at, each.start) for at, each in enumerate(features) if not each.indicators]
+        columns: list[tuple[float, ...]] = [(-1, 0, 0, 0, 0, 0, 1)]
+        columns += [(at, i, mean[i], scale[i], 0, 0, 0) for at, i in numbers]
+        for at, each in sorted(enumerate(features), key=lambda pair: len(pair[1].indicators)):
+            inputs = range(each.start, each.start + len(each.indicators) * (not each.levels))
+            columns += [(at, i, 0, 0, 0, 1, -moments.positives[i] / moments.rows) for i in inputs]
+        knots = min(curved // max(len(numbers), 1), round(moments.rows**0.25), _MOST_KNOTS)
+        if knots > 0:
+            cuts = bin_edges(dialogue, moments, tuple(i for _, i in numbers), knots + 1)
+            for (at, i), (edges, shares) in zip(numbers, cuts, strict=True):
+                # Tilted to a mean slope of zero, so that the number's own coefficient is that mean.
+                tilted = zip(edges, 2 * shares - 1, strict=True) if len(edges) > 1 else ()
+                columns += [(at, i, e, tilt * scale[i], scale[i], 0, 0) for e, tilt in tilted]
+        owners, inputs, *shapes = np.array(columns, dtype=np.float64).T
+        return cls(features, owners.astype(np.int64), inputs.astype(np.int64), np.array(shapes))
+
+    @property
+    def is_curve(self) -> Array:
+        return np.asarray(self.shapes[2] != 0)
+
+    @property
+    def level_counts(self) -> Indices:
+        return np.array([each.levels for each in self.features if each.levels], dtype=np.int64)
+
+    def columns(self, rows: Split) -> Array:
+        x, found = flat(rows.x), np.empty((len(rows.x), len(self.inputs)))
+        basis = torch.from_numpy(self.inputs), torch.from_numpy(self.shapes)
+        for start in range(0, len(x), _ROWS_AT_ONCE):
+            own = slice(start, start + _ROWS_AT_ONCE)
+            found[own] = _columns(torch.tensor(x[own]), *basis).numpy()
+        return found
+
+    def levels(self, rows: Split) -> Indices:
+        """The level codes, numbered on from one category to the next. Unknown ones are -1."""
+        if rows.levels is None or not len(self.level_counts):
+            return np.zeros((len(rows.x), 0), dtype=np.int64)
+        return np.where(rows.levels < 0, -1, rows.levels + starts_of(self.level_counts))
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Each has a value for each output in its last axis."""
+
+    coefficients: Array
+    """Of the basis's first so many columns."""
+    levels: Indices = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    """In rising order. Any other level has no effect."""
+    by_level: Array | None = None
+
+    def scores(self, columns: Array, levels: Indices) -> Array:
+        scores: Array = columns[:, : len(self.coefficients)] @ self.coefficients
+        if self.by_level is not None and len(self.levels):
+            scores += _looked_up(
+                *map(torch.from_numpy, (levels, self.levels, self.by_level))
+            ).numpy()
+        return scores
+
+
+def _looked_up(wanted: Tensor, levels: Tensor, by_level: Tensor) -> Tensor:
+    places = torch.searchsorted(levels, wanted.contiguous()).clamp(max=len(levels) - 1)
+    return (by_level[places] * (levels[places] == wanted)[..., None]).sum(dim=1)
+
+
+class AdditiveModel(TableModel):
+    """Without `levels`, it knows only the levels that have an indicator among the inputs."""
+
+    kind = "additive"
+
+    def forward(self, x: Tensor, levels: Tensor | None = None) -> Tensor:
+        own, x = self.tensors, x.flatten(1)
+        scores = _columns(x, own["inputs"], own["shapes"]) @ own["coefficients"]
+        if len(own["levels"]):
+            if levels is None:
+                wanted = torch.where(x[:, own["indicators"]] > 0, own["indicated"], -1)
+            else:
+                wanted = torch.where(levels < 0, -1, levels + own["level_starts"])
+            scores = scores + _looked_up(wanted, own["levels"], own["by_level"])
+        return scores.to(x.dtype) if x.is_floating_point() else scores
+
+
+@dataclass(frozen=True)
+class Additive(Fitted):
+    """A client's scores are the shared effects plus its own. Only one of the two has levels."""
+
+    basis: Basis
+    shared: Effects
+    own: Mapping[str, Effects]
+    has_global_model: bool = True
+    rounds: int = 1
+    bytes_sent: int | None = 0
+
+    def predict(self, rows: Split, model: Model) -> Array:
+        columns, levels = self.basis.columns(rows), self.basis.levels(rows)
+        scores = self.shared.scores(columns, levels)
+        for client, own in rows.slices() if model == "personal" else ():
+            scores[own] += self.own[client].scores(columns[own], levels[own])
+        return scores
+
+    def module(self, client: str | None) -> AdditiveModel:
+        basis, coefficients, effects = self.basis, self.shared.coefficients.copy(), self.shared
+        if client is not None:
+            own = self.own[client]
+            coefficients[: len(own.coefficients)] += own.coefficients
+            effects = own if len(own.levels) else effects
+        starts = starts_of(basis.level_counts)
+        coded = zip((each for each in basis.features if each.levels), starts, strict=True)
+        pairs = [
+            (f.start + at, start + code) for f, start in coded for at, code in enumerate(f.codes)
+        ]
+        indicators, indicated = np.array(pairs, dtype=np.int64).reshape(-1, 2).T.copy()
+        return AdditiveModel.of_arrays(
+            inputs=basis.inputs,
+            shapes=basis.shapes,
+            coefficients=coefficients,
+            levels=effects.levels,
+            by_level=coefficients[:0] if effects.by_level is None else effects.by_level,
+            level_starts=starts,
+            indicators=indicators,
+            indicated=indicated,
+        )

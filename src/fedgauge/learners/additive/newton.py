@@ -1,0 +1,179 @@
+"""A site's half of fitting a mixed model.
+
+The Hessian is an arrow: a client's own coefficients meet the shared ones, but no other client's. So
+each site eliminates its own and sends the Schur complement, and its own never leave it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedgauge.data.split import Array
+from fedgauge.learners.additive.model import Basis, Effects
+from fedgauge.learners.likelihood import derivatives, losses, targets_of
+from fedgauge.sites.questions import Question, Site
+
+_ROWS_AT_ONCE = 8192
+
+
+class _Fit:
+    """What a site holds between questions."""
+
+    def __init__(self, site: Site, start: "Start") -> None:
+        rows, outputs = site.rows, start.shared.coefficients.shape[1]
+        self.slices, self.owners = [own for _, own in rows.slices()], rows.owners
+        self.columns, self.levels = start.basis.columns(rows), start.basis.levels(rows)
+        self.targets = targets_of(rows, outputs)
+        self.scores = start.shared.scores(self.columns, self.levels).T.copy()
+        self.own = np.zeros((outputs, len(rows), start.own_columns))
+        """By output, client and column."""
+        # Of the latest system: the inverse of each own block, and what it makes of the own
+        # gradient and of the block that couples own and shared coefficients.
+        self.inverse = self.own_step = self.coupling = np.zeros(0)
+
+    def objective(self, output: int, weight: float, precisions: Array) -> float:
+        penalty = (precisions * self.own[output] ** 2).sum() / 2
+        return float(weight * losses(self.scores, self.targets).sum() + penalty)
+
+    def move(self, output: int, shared: Array, own: Array) -> None:
+        self.own[output] += own
+        own_columns = self.columns[:, : own.shape[1]]
+        self.scores[output] += self.columns @ shared
+        self.scores[output] += np.einsum("ij,ij->i", own_columns, own[self.owners])
+
+
+@dataclass(frozen=True)
+class Start(Question[int]):
+    basis: Basis
+    shared: Effects
+    own_columns: int
+
+    def answer(self, site: Site) -> int:
+        site.notes["fit"] = _Fit(site, self)
+        return len(site.rows)
+
+
+@dataclass(frozen=True)
+class System:
+    objective: float
+    gradient: Array
+    hessian: Array
+
+
+@dataclass(frozen=True)
+class AskSystem(Question[System]):
+    """Newton's equations for one output's shared coefficients."""
+
+    output: int
+    weight: float
+    """Of a row's loss."""
+    precisions: Array
+    """The penalties on a client's own coefficients."""
+
+    def answer(self, site: Site) -> System:
+        fit: _Fit = site.notes["fit"]
+        first, second = (self.weight * d[self.output] for d in derivatives(fit.scores, fit.targets))
+        columns, own = fit.columns, len(self.precisions)
+        hessian = np.zeros((columns.shape[1],) * 2)
+        for start in range(0, len(columns), _ROWS_AT_ONCE):
+            some = slice(start, start + _ROWS_AT_ONCE)
+            weighted = columns[some] * np.sqrt(second[some, None])
+            hessian += weighted.T @ weighted
+        border = np.array([(columns[s, :own].T * second[s]) @ columns[s] for s in fit.slices])
+        own_gradient = np.array([first[s] @ columns[s, :own] for s in fit.slices])
+        own_gradient += self.precisions * fit.own[self.output]
+
+        fit.inverse = np.linalg.inv(border[:, :, :own] + np.diag(self.precisions))
+        fit.own_step = -np.einsum("cij,cj->ci", fit.inverse, own_gradient)
+        fit.coupling = fit.inverse @ border
+        border = border.reshape(-1, len(hessian))
+        return System(
+            fit.objective(self.output, self.weight, self.precisions),
+            first @ columns + fit.own_step.ravel() @ border,
+            hessian - border.T @ fit.coupling.reshape(border.shape),
+        )
+
+
+@dataclass(frozen=True)
+class Step(Question[float]):
+    """Go this share of the way to the system's solution. The answer is the new objective."""
+
+    system: AskSystem
+    shared: Array
+    share: float
+
+    def answer(self, site: Site) -> float:
+        fit: _Fit = site.notes["fit"]
+        own = fit.own_step - fit.coupling @ self.shared
+        fit.move(self.system.output, self.share * self.shared, self.share * own)
+        return fit.objective(self.system.output, self.system.weight, self.system.precisions)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Of the clients' own coefficients, by column; and the rows' loss."""
+
+    squares: Array
+    uncertainty: Array
+    loss: float
+
+
+@dataclass(frozen=True)
+class AskSpread(Question[Spread]):
+    output: int
+    covariance: Array
+    """Of the shared coefficients. Allowing for it is what makes the estimate REML."""
+
+    def answer(self, site: Site) -> Spread:
+        fit: _Fit = site.notes["fit"]
+        coupling = fit.coupling.reshape(-1, len(self.covariance))
+        inherited = (coupling @ self.covariance * coupling).sum(axis=1).reshape(fit.own_step.shape)
+        return Spread(
+            (fit.own[self.output] ** 2).sum(axis=0),
+            np.einsum("cii->i", fit.inverse) + inherited.sum(axis=0),
+            float(losses(fit.scores, fit.targets).sum()),
+        )
+
+
+@dataclass(frozen=True)
+class LevelSums(Question[Array]):
+    """The two derivatives of the loss by the effect of each level of one category."""
+
+    output: int
+    category: int
+    levels: int
+    """Of all categories together."""
+
+    def answer(self, site: Site) -> Array:
+        fit: _Fit = site.notes["fit"]
+        codes, both = fit.levels[:, self.category] + 1, derivatives(fit.scores, fit.targets)
+        return np.array([np.bincount(codes, d[self.output], self.levels + 1)[1:] for d in both])
+
+
+@dataclass(frozen=True)
+class LevelStep(Question[int]):
+    output: int
+    by_level: Array
+    intercept: float
+
+    def answer(self, site: Site) -> int:
+        fit: _Fit = site.notes["fit"]
+        fit.scores[self.output] += np.r_[self.by_level, 0][fit.levels].sum(axis=1) + self.intercept
+        return 0
+
+
+@dataclass(frozen=True)
+class CentreClasses(Question[int]):
+    """What all classes' logits share changes no chance, and only adds to the penalty."""
+
+    def answer(self, site: Site) -> int:
+        fit: _Fit = site.notes["fit"]
+        fit.own -= fit.own.mean(axis=0)
+        return 0
+
+
+@dataclass(frozen=True)
+class OwnEffects(Question[dict[str, Effects]]):
+    def answer(self, site: Site) -> dict[str, Effects]:
+        by_client = site.notes["fit"].own.transpose(1, 2, 0)
+        return dict(zip(site.rows.clients, map(Effects, by_client), strict=True))

@@ -1,0 +1,15 @@
+"""The learners for tables, by name."""
+
+from fedgauge.learners.additive.alone import Guess, LinearAlone
+from fedgauge.learners.additive.mixed import Mixed
+from fedgauge.learners.boosting.alone import BoostingAlone
+from fedgauge.learners.boosting.together import Boosting
+from fedgauge.learners.table_learner import TableLearner
+
+TOGETHER: dict[str, TableLearner] = {each.name: each for each in (Mixed(), Boosting())}
+ALONE: dict[str, TableLearner] = {
+    "guess": Guess(),
+    "linear": LinearAlone(),
+    "boosting": BoostingAlone(),
+}
+"""By the kind of model, the simplest first."""
