@@ -9,7 +9,7 @@ import torch
 
 import fedgauge as fg
 from fedgauge.algorithms.core.fine_tune import Shortened
-from fedgauge.scoring.metrics import mean_score
+from fedgauge.scoring.metrics import METRICS, mean_score
 from fedgauge.scoring.predictions import MODELS
 from fedgauge.sites.lengths import SHARES
 from fedgauge.switch.replay import Recording
@@ -24,15 +24,17 @@ FINE_TUNING = (1, 4)
 class HalvingHistory(History):
     """Scores the even and the odd test rows apart, before the predictions are dropped."""
 
-    def __init__(self, population, scorer):
-        super().__init__(population, scorer)
+    scorer = METRICS["classification"]["accuracy"]
+
+    def __init__(self, population):
+        super().__init__(population)
         self.halves = []
 
     def add(self, record):
         super().add(record)
         given = record.evaluation.predictions["personal", "test"]
         side = np.arange(len(given.targets)) % 2
-        halves = [self._scorer.per_client(given.rows(side == half)) for half in (0, 1)]
+        halves = [self.scorer.per_client(given.rows(side == half)) for half in (0, 1)]
         self.halves.append([mean_score(scores) for scores in halves])
 
 

@@ -27,7 +27,7 @@ class Ridge(Learner):
     grid: ClassVar = {"penalty": (0.1, 30.0, 1000.0)}
 
     def fit(self, sites):
-        total = sites.ask(CrossProducts()).sum()
+        total = sites.ask(CrossProducts())
         penalties = np.r_[np.full(len(total.xx) - 1, self.penalty), 0]  # Not on the intercept.
         return Linear(np.linalg.solve(total.xx + np.diag(penalties), total.xy))
 
@@ -69,7 +69,7 @@ def test_a_study_file_can_name_it(search, tmp_path):
 
 def test_unseen_clients_sway_no_answer():
     federation = fg.data.table(table(), client="site", target="y", unseen_clients=3)
-    rows = SimulatedSites(federation).ask(CrossProducts()).sum().xx[-1, -1]
+    rows = SimulatedSites(federation).ask(CrossProducts()).xx[-1, -1]
     assert rows == len(federation.train.y) == 9 * 9
 
 

@@ -8,7 +8,6 @@ from study_cases import STUDY, command, write_study
 
 import fedgauge as fg
 from fedgauge.results.model_files import SavedModels
-from fedgauge.scoring.metrics import METRICS
 from fedgauge.sites.evaluator import Evaluation
 from fedgauge.studyfile.reading import read_study
 from fedgauge.training.history import History, Record
@@ -50,9 +49,10 @@ def test_the_best_test_round_is_not_what_is_reported():
     def record(number, validation, test):
         scores = {("personal", "validation"): validation, ("personal", "test"): test}
         scores = {key: np.array([score]) for key, score in scores.items()}
-        return Record(number, 0, 0, Evaluation(scores, {}, np.array([False]), *[None] * 5))
+        evaluation = Evaluation(scores, {}, np.array([False]), *[None] * 5)
+        return Record(number, 0, 0, evaluation, {"personal": validation})
 
-    history = History(None, METRICS["classification"]["accuracy"])
+    history = History(None)
     for number, scores in enumerate([(0.6, 0.9), (0.8, 0.7), (0.7, 0.8)], start=1):
         history.add(record(number, *scores))
     best = history.best["personal"]

@@ -85,14 +85,15 @@ class Workspace:
         except FedgaugeError as error:
             summary["diagnosis"] = None
             summary["warnings"].append(f"The clients' differences were not measured: {error}")
+        tables, advised = dict(tabulate(assessment, summary)), None
         if with_models:
             self.watcher.working_on("final models", 0)
             try:
                 with noting_warnings():
-                    models = fit_final_models(comparison, assessment.advice, self.threads)
+                    models, found = fit_final_models(comparison, assessment.advice, self.threads)
+                tables |= {} if found is None else {"coefficients": found}
             except FedgaugeError as error:
                 summary["warnings"].append(f"No models were saved: {error}.")
-        tables, advised = dict(tabulate(assessment, summary)), None
         if source is not None:
             if (held_out := held_out_table(assessment)) is not None:
                 tables["held_out"] = held_out

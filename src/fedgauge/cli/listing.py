@@ -1,5 +1,6 @@
 """`fedgauge list`: the names that study files and options accept."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Annotated
@@ -16,11 +17,15 @@ Listing = tuple[Sequence[str], Sequence[Sequence[str]], str]
 
 def _algorithms() -> Listing:
     from fedgauge.algorithms import catalog
+    from fedgauge.learners import TOGETHER
 
     lines = [
         (name, settings, f"state {state}, traffic {traffic}, gradients {cost}; unseen: {unseen}")
         for name, _, settings, state, traffic, cost, unseen in catalog.describe()
     ]
+    for name, learner in TOGETHER.items():
+        settings = ", ".join(f"{key}={json.dumps(v)}" for key, v in learner.described().items())
+        lines.append((name, settings, "for tables, from sums over each client's rows"))
     return ("Name", "Settings", "Cost and unseen clients"), lines, catalog.LEGEND
 
 

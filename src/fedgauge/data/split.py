@@ -110,9 +110,15 @@ class Split(Mapping[str, tuple[Array, Array]]):
 
     def pieces(self, rows: float = np.inf) -> Iterator["Split"]:
         """Whole clients in order, about so many rows at a time, stored client by client."""
+        return self._cut_at(np.flatnonzero(np.diff(starts_of(self.sizes) // rows)) + 1)
+
+    def each(self) -> Iterator["Split"]:
+        """One client at a time."""
+        return self._cut_at(np.arange(1, len(self)))
+
+    def _cut_at(self, clients: Indices) -> Iterator["Split"]:
         is_in_order = (self.starts == starts_of(self.sizes)).all()
-        cuts = [0, *np.flatnonzero(np.diff(starts_of(self.sizes) // rows)) + 1, len(self)]
-        for own in map(slice, cuts, cuts[1:]):
+        for own in map(slice, [0, *clients], [*clients, None]):
             starts, sizes = self.starts[own], self.sizes[own]
             stored = slice(starts[0], starts[0] + sizes.sum())
             listed = stored if is_in_order else expand_ranges(starts, sizes)

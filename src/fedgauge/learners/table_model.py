@@ -1,10 +1,12 @@
 """`TableModel`: a fitted model that is no network, as a module that is saved without pickle."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
+from fedgauge.data.split import Array
 from fedgauge.errors import FedgaugeError
 
 _KINDS: dict[str, type["TableModel"]] = {}
@@ -28,6 +30,14 @@ class TableModel(nn.Module):
         super().__init__()
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor)
+
+    @classmethod
+    def of_arrays(cls, **arrays: Array) -> Self:
+        return cls(**{name: torch.from_numpy(each) for name, each in arrays.items()}).eval()
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return dict(self.named_buffers(remove_duplicate=False))
 
     def forward(self, x: Tensor, levels: Tensor | None = None) -> Tensor:
         """A logit for each class, or the standardized targets. `levels` is `Split.levels`."""

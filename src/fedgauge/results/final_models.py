@@ -2,12 +2,14 @@
 
 from contextlib import nullcontext, suppress
 
+import pandas as pd
 from torch import Tensor, nn
 
 from fedgauge.algorithms.knn_per import _Memory
 from fedgauge.data.transforms.rebuild import merge_into_training
 from fedgauge.errors import FedgaugeError
 from fedgauge.learners import Fitted
+from fedgauge.learners.additive.coefficients import coefficient_table
 from fedgauge.learners.table_model import TableModel
 from fedgauge.models.network import WithReadout
 from fedgauge.results.fitted_rows import FittedRows
@@ -21,8 +23,11 @@ from fedgauge.training.loop import Runtime
 
 def fit_final_models(
     comparison: Comparison, chosen: Pick | None, threads: int | None
-) -> SavedModels:
-    """`chosen` for known clients, and the best global model for any other."""
+) -> tuple[SavedModels, pd.DataFrame | None]:
+    """`chosen` for known clients, and the best global model for any other.
+
+    The coefficients of `chosen` come with them, if it is linear.
+    """
     if chosen is None:
         raise FedgaugeError("every algorithm diverged")
     sites: Sites = SimulatedSites(merge_into_training(comparison.federation, "validation", "test"))
@@ -52,8 +57,9 @@ def fit_final_models(
             "architecture": describe_architecture(module, federation.input_shape),
         }
 
+    fitted = fit(chosen)
     if chosen.model == "personal":
-        fitted, served = fit(chosen), list[str]()
+        served: list[str] = []
         for client in clients:
             # An unseen client whose personalizing diverges gets the global model.
             with nullcontext() if client in federation.train else suppress(FedgaugeError):
@@ -67,9 +73,10 @@ def fit_final_models(
         describe(chosen, module)
     if fallback := chosen if chosen.model == "global" else comparison.best_global:
         with nullcontext() if fallback is chosen else suppress(FedgaugeError):
-            describe(fallback, module := fit(fallback).module(None))
+            module = (fitted if fallback is chosen else fit(fallback)).module(None)
+            describe(fallback, module)
             saved.shared.update(_weights(module))
-    return saved
+    return saved, coefficient_table(fitted, chosen.model, sites, federation)
 
 
 def _weights(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:

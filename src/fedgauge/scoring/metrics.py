@@ -49,9 +49,8 @@ class Scorer:
         if self in METRICS["classification"].values():
             return replace(self, smooth=METRICS["classification"]["log_loss"])
         if self in METRICS["regression"].values():
-            return replace(
-                self, smooth=METRICS["regression"]["mae" if self.name == "mae" else "rmse"]
-            )
+            loss = METRICS["regression"]["mae" if self.name == "mae" else "rmse"]
+            return replace(self, smooth=loss)
         return self
 
     def merit(self, given: Predictions) -> float | None:

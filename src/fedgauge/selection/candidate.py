@@ -1,7 +1,7 @@
 """A candidate: a learner under a label, with the settings to try for it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import nn
 
 from fedgauge.algorithms import Algorithm, Separate
 from fedgauge.errors import FedgaugeError
-from fedgauge.learners import Learner, NetworkLearner
+from fedgauge.learners import ALONE, Learner, NetworkLearner
 from fedgauge.learners.learner import Role, Setting
 from fedgauge.learners.network import role_of
 from fedgauge.learners.plain import field_values
@@ -22,6 +22,9 @@ Options = Mapping[str, tuple[Any, ...]]
 Maker = Callable[[Overview, int], Learner]
 """From the data and a seed. Preprocessing on other rows may give a model other inputs."""
 ModelMaker = Callable[[Overview, int], nn.Module]
+
+_NEEDING_A_RANKING = ("auc", "balanced_accuracy", "f1")
+"""By these metrics a guess is as bad as can be, however little its loss falls short."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +83,22 @@ def learner_candidate(
     if settings.ignore_label is not None:
         # It would be fitted to the padding and scored on it, unlike the networks beside it.
         raise FedgaugeError(f"ignore_label applies only to networks, which {label} is not")
-    return Candidate(label, learner.role, {form: lambda about, seed: learner}, options)
+    is_baseline = label == "separate" and learner.role == "alone"
+    forms: dict[str | None, Maker] = {form: lambda about, seed: learner}
+    return Candidate(label, learner.role, forms, options, is_baseline=is_baseline)
+
+
+def best_alone(network: Candidate, about: Overview, metric: str) -> Candidate:
+    """Training alone, with every other family of models that a site could fit by itself."""
+    simpler = []
+    for form, learner in ALONE.items():
+        if not learner.obstacle(about) and (form != "guess" or metric not in _NEEDING_A_RANKING):
+            options = default_options(learner, Settings())
+            family = learner_candidate(network.label, learner, Settings(), options, form)
+            simpler.append(replace(family, extensible=tuple(options)))
+    # The linear family is solved exactly, so it need not also be trained as a network.
+    forms = {k: v for k, v in network.forms.items() if not any(k in f.forms for f in simpler)}
+    return replace(network, forms=forms or network.forms, scout=None, simpler=tuple(simpler))
 
 
 def network_candidate(

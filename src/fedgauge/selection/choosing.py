@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,6 +38,10 @@ class Pick:
         return by_round[len(by_round) // 2]
 
     @property
+    def is_mixed(self) -> bool:
+        return isinstance(self.runs[0].learner, Mixed)
+
+    @property
     def rounds(self) -> int:
         return self.attempt.outcome.models[self.model].round
 
@@ -60,28 +64,56 @@ def noise(score: float, units: int) -> float:
     return 0.3 * abs(score) / math.sqrt(units)
 
 
+def clear_lead(score: float, units: int) -> float:
+    """What a model that was tuned on the same rows must gain over one with little to tune.
+
+    On a few dozen rows, the best of many tries leads by luck far more than `noise` allows for.
+    """
+    return abs(score) * (0.1 / math.sqrt(units) + 10 / units)
+
+
 def mean_merit(merits: Iterable[float]) -> float:
     mean = mean_of(merit for merit in merits if merit > -math.inf)
     return -math.inf if mean is None else mean
 
 
 def best(picks: Iterable[Pick | None], units: int) -> Pick | None:
-    """Of the federated ones. Ties go to FedAvg and then by name, never by the order given.
-
-    The mixed model's merit is not the best of several tries, so it is kept unless clearly beaten.
-    """
+    """Of the federated ones. Ties go to FedAvg and then by name, never by the order given."""
     rivals = [pick for pick in picks if pick and pick.tuned.candidate.role == "federated"]
     rivals.sort(key=lambda pick: (pick.label != "fedavg", pick.label))
     leader = max(rivals, key=lambda pick: pick.merit, default=None)
-    mixed = next((pick for pick in rivals if isinstance(pick.attempt.learner, Mixed)), None)
-    return simpler_unless_beaten(mixed, leader, units)
+    mixed = next((pick for pick in rivals if pick.is_mixed), None)
+    return simpler_unless_beaten(mixed, leader, units, clear_lead)
 
 
-def simpler_unless_beaten(simple: Pick | None, other: Pick | None, units: int) -> Pick | None:
+def global_or_personal(global_: Pick | None, personal: Pick | None, units: int) -> Pick | None:
+    """The mixed model has itself estimated how far to personalize, down to not at all."""
+    if personal and personal.is_mixed:
+        return simpler_unless_beaten(personal, global_, units, clear_lead)
+    return simpler_unless_beaten(global_, personal, units)
+
+
+def best_family(families: Sequence[Tuned], units: int) -> Tuned:
+    """The first unless it is clearly beaten; then likewise the second; else the best."""
+    merits = [max(each.merit() for each in tuned.attempts) for tuned in families]
+    if max(merits) == -math.inf:
+        return families[-1]
+    lead, needed = max(merits) - np.array(merits[:2]), clear_lead(max(merits), units)
+    # A baseline that is too plain would make federation look good, so the first gives way sooner.
+    kept = np.flatnonzero(lead <= needed * np.array([0.5, 1])[: len(lead)])
+    return families[kept[0] if len(kept) else merits.index(max(merits))]
+
+
+def simpler_unless_beaten(
+    simple: Pick | None,
+    other: Pick | None,
+    units: int,
+    margin: Callable[[float, int], float] = noise,
+) -> Pick | None:
     """`other` is the best of many, so a lead within the noise of `units` rows is mostly luck."""
     if simple is None or other is None or simple.validation is None:
         return simple or other
-    return other if other.merit - simple.merit > noise(simple.merit, units) else simple
+    return other if other.merit - simple.merit > margin(simple.merit, units) else simple
 
 
 def consensus(by_fold: Sequence[Pick | None]) -> Pick | None:

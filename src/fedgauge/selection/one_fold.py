@@ -13,10 +13,11 @@ from fedgauge.selection.candidate import Candidate, Maker
 from fedgauge.selection.choosing import (
     Pick,
     best,
+    best_family,
+    global_or_personal,
     mean_merit,
     mean_of,
     noise,
-    simpler_unless_beaten,
 )
 from fedgauge.selection.folds import Fold
 from fedgauge.selection.tuning import Entrant, Protocol, Tuned, tune
@@ -62,9 +63,7 @@ class FoldRun:
 
         global_, personal = ([p for p in result.picks.values() if p.model == m] for m in MODELS)
         result.best_global = best(global_, units)
-        result.best_federated = simpler_unless_beaten(
-            result.best_global, best(personal, units), units
-        )
+        result.best_federated = global_or_personal(result.best_global, best(personal, units), units)
         if with_curve:
             leaders = [result.best_federated, result.best_global]
             result.switch_curve = yield from self._switch_curve(leaders)
@@ -91,19 +90,14 @@ class FoldRun:
 
         if candidate.has_choices:
             families = yield from together(tune, map(entrant, candidate.families))
-            tuned = self._result.tuned[candidate.label] = self._choose_family(families)
+            tuned = best_family(families, self._result.validation_units)
+            self._result.tuned[candidate.label] = tuned
             yield from together(partial(self._test, tuned), MODELS)
             return
         untuned = partial(candidate.learner, entrant(candidate).form, setting={})
         outcomes = yield self._trials(candidate.label, self._refitting, untuned)
         for model in MODELS:
             self._keep_tests(candidate.label, model, outcomes)
-
-    def _choose_family(self, families: list[Tuned]) -> Tuned:
-        """The best, but the simplest unless that is clearly beaten."""
-        merits = [max(each.merit() for each in tuned.attempts) for tuned in families]
-        is_beaten = max(merits) - merits[0] > noise(max(merits), self._result.validation_units)
-        return families[merits.index(max(merits)) if is_beaten else 0]
 
     def _test(self, tuned: Tuned, model: Model) -> Plan[None]:
         """The best setting for this model that then diverges with no seed, nor when refitted."""
@@ -115,9 +109,8 @@ class FoldRun:
                 tuned.attempts.extend(run for run in repeats if not run.outcome.models)
             runs = [first, *repeats]
             validation = mean_of(run.validation(model) for run in runs)
-            pick = Pick(
-                tuned, model, runs, validation, mean_merit(r.merit(model) for r in runs), fold
-            )
+            merit = mean_merit(run.merit(model) for run in runs)
+            pick = Pick(tuned, model, runs, validation, merit, fold)
             outcomes = [run.outcome for run in runs]
             if fold.refitting:
                 sites = self._choosing if first.learner.reads_validation_rows else self._refitting

@@ -15,7 +15,13 @@ from fedgauge.learners.learner import Role
 from fedgauge.scoring.metrics import Scorer
 from fedgauge.scoring.predictions import MODELS, Repeats
 from fedgauge.selection.candidate import Candidate
-from fedgauge.selection.choosing import Pick, best, consensus, simpler_unless_beaten
+from fedgauge.selection.choosing import (
+    Pick,
+    best,
+    consensus,
+    global_or_personal,
+    simpler_unless_beaten,
+)
 from fedgauge.selection.folds import Design, Fold
 from fedgauge.selection.one_fold import FORM_TRIALS, FoldResult, FoldRun
 from fedgauge.selection.tuning import Attempt, Protocol, Tuned
@@ -126,7 +132,7 @@ class Procedure:
         alone = everyone[self.candidates[0]].pick
         best_global = consensus([result.best_global for result in results])
         best_personal = best((each.pick for each in everyone.values()), units)
-        federated = simpler_unless_beaten(best_global, best_personal, units)
+        federated = global_or_personal(best_global, best_personal, units)
         return Comparison(
             design=design,
             protocol=protocol,

@@ -25,6 +25,7 @@ from fedgauge.selection.candidate import (
     Candidate,
     ModelMaker,
     Options,
+    best_alone,
     default_options,
     learner_candidate,
     network_candidate,
@@ -61,8 +62,6 @@ _UNTUNED = {
     "boosting_alone": BoostingAlone(depth=5, rate=0.15, smallest_leaf=20, trees=30),
     "guess": ALONE["guess"],
 }
-_NEEDING_A_RANKING = ("auc", "balanced_accuracy", "f1")
-"""By these metrics a guess is as bad as can be, however little its loss falls short."""
 
 
 class Shortlist:
@@ -102,7 +101,7 @@ class Shortlist:
         candidates = [self._candidate(label, each) for label, each in found.items()]
         has_rival = any(isinstance(_resolved(each), TableLearner) for each in asked)
         if not self._misfit and (has_rival or not self._has_own_model):
-            candidates[0] = self._best_alone(candidates[0])
+            candidates[0] = best_alone(candidates[0], self._about, self._scorer.name)
         if with_references:
             references = [each for each in self._references() if each.label not in found]
             candidates += [replace(each, is_shown_apart=True) for each in references]
@@ -125,30 +124,15 @@ class Shortlist:
     @property
     def _scores_any_model(self) -> bool:
         """The user's metric is written for the outputs of the user's model."""
-        about = self._about
-        is_standard = about.task == "regression" or self._traits.outputs.shape[1:] == (
-            about.outputs,
-        )
+        about, shape = self._about, self._traits.outputs.shape[1:]
+        is_standard = about.task == "regression" or shape == (about.outputs,)
         is_built_in = self._scorer in METRICS[about.task].values()
         return is_built_in or (is_standard and not callable(self.settings.loss))
-
-    def _best_alone(self, network: Candidate) -> Candidate:
-        """Every family that a site could fit by itself."""
-        simpler = [
-            self._learner("separate", learner, form)
-            for form, learner in ALONE.items()
-            if form != "guess" or self._scorer.name not in _NEEDING_A_RANKING
-        ]
-        simpler = [each for each in simpler if not each.skipped]
-        forms = dict(network.forms)
-        if any("linear" in each.forms for each in simpler):
-            forms.pop("linear", None)  # That one is solved exactly.
-        return replace(network, forms=forms, scout=None, simpler=tuple(simpler))
 
     def _settings(self, *, is_alone: bool) -> tuple[Settings, tuple[float, ...]]:
         """And the rates to try. All clients take equal steps, so that small ones converge."""
         about, given = self._about, self._given
-        is_small = np.median(about.training_rows) < 1000 and np.prod(about.input_shape) < 200
+        is_small = np.median(about.training_rows) < 1000 and len(about.features) < 200
         check_count("rounds", rounds := given.get("rounds", 20 if is_small else 100))
         values: dict[str, Any] = {
             "rounds": rounds,
@@ -178,11 +162,11 @@ class Shortlist:
         candidate = self._network(label, method, is_tuned=isinstance(asked, str))
         return replace(candidate, scout=self._alone if candidate.role == "alone" else self._fedavg)
 
-    def _learner(self, label: str, learner: Learner, form: str | None = None) -> Candidate:
+    def _learner(self, label: str, learner: Learner) -> Candidate:
         options = default_options(learner, self.settings)
         if isinstance(learner, Mixed) and self._design.federation.train.units is not None:
             options = {"dependence": tuple(dict.fromkeys([learner.dependence, 4.0]))}
-        candidate = learner_candidate(label, learner, self.settings, options, form)
+        candidate = learner_candidate(label, learner, self.settings, options)
         skipped = learner.obstacle(self._about) if isinstance(learner, TableLearner) else None
         return replace(candidate, extensible=tuple(options), skipped=skipped)
 
@@ -202,17 +186,16 @@ class Shortlist:
         about, train, scout = self._about, self._design.federation.train, self._fedavg
         has_own_loss, is_regression = callable(self.settings.loss), about.task == "regression"
         scores_any_model = self._scores_any_model
-        pooled = partial(
-            network_candidate, algorithm=Pooled(), settings=self.settings, options=scout.options
-        )
-        yield replace(
-            pooled("pooled", models=self._models), scout=scout, extensible=scout.extensible
-        )
+
+        def pooled(label: str, forms: Mapping[str, ModelMaker], **kind: Any) -> Candidate:
+            made = network_candidate(label, Pooled(), self.settings, forms, scout.options, **kind)
+            return replace(made, scout=scout, extensible=scout.extensible)
+
+        yield pooled("pooled", self._models)
         takes_ids = self._traits.inputs.is_floating_point() and (is_regression or train.y.ndim == 1)
         if takes_ids and scores_any_model and not has_own_loss:
             forms = {"linear": partial(_with_ids, _linear), "mlp": partial(_with_ids, _mlp)}
-            with_ids = pooled("pooled_with_id", models=forms, learner=WithClientIds)
-            yield replace(with_ids, scout=scout, extensible=scout.extensible)
+            yield pooled("pooled_with_id", forms, learner=WithClientIds)
 
         # They are only shown, so class weights or a loss of the user's own need not keep them out.
         misfit = None if scores_any_model and self._form.ignored is None else self._misfit

@@ -192,15 +192,13 @@ def tune(entrant: Entrant) -> Plan[Tuned]:
     else:
         yield from try_all(candidate.openings)
         yield from extend(candidate.main_option or "")
-        spare = protocol.settings_for(candidate) - len(candidate.openings)
-        for change in islice(_alternatives(candidate), max(spare, 0)):
+        most = protocol.settings_for(candidate)
+        for change in islice(_alternatives(candidate), max(most - len(candidate.openings), 0)):
             if ranking := tuned.ranked():
                 yield from try_all([{**ranking[0].setting, **change}])
         for name in candidate.other_options:
             yield from extend(name)
-        while len(tuned.attempts) < protocol.settings_for(candidate) and (
-            ranking := tuned.ranked()
-        ):
+        while len(tuned.attempts) < most and (ranking := tuned.ranked()):
             if not (finer := _refinement(tuned, ranking[0].setting)):
                 break
             yield from try_all([{**ranking[0].setting, **finer}])

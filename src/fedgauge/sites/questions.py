@@ -1,7 +1,7 @@
 """What may be asked of the sites, and the form in which they answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -44,7 +44,7 @@ class Dialogue:
         self.bytes_sent += self._clients * (_bytes(question) + _bytes(total))
         return total
 
-    def keep(self, question: Question[Mapping[str, Answer]]) -> dict[str, Answer]:
+    def keep(self, question: Question[dict[str, Answer]]) -> dict[str, Answer]:
         """What each client keeps for itself, such as its own coefficients. Only predict with it."""
         return {name: own for site in self._sites for name, own in question.answer(site).items()}
 

@@ -68,7 +68,7 @@ def bin_edges(
     if not inputs:
         return []
     mean, deviation = moments.mean[inputs, None], moments.deviation[inputs, None]
-    edges, levels = mean + deviation * _FIRST_EDGES, np.linspace(0, 1, 2 * bins + 32)
+    edges, levels = mean + deviation * _FIRST_EDGES, np.linspace(0, 1, 4 * bins + 32)
     shares = dialogue.ask(CountsUpTo(inputs, edges)) / moments.rows
     for _ in range(_REFINEMENTS):
         finer = [np.interp(levels, below, own) for below, own in zip(shares, edges, strict=True)]

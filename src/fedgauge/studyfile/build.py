@@ -17,12 +17,13 @@ from fedgauge.algorithms.core import FineTune
 from fedgauge.algorithms.registry import BUILT_IN
 from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeError, check_choice
-from fedgauge.learners import Learner, NetworkLearner
+from fedgauge.learners import ALONE, TOGETHER, Learner, NetworkLearner
 from fedgauge.learners.plain import field_values
 from fedgauge.models.seeding import seeded
 from fedgauge.selection.candidate import (
     Candidate,
     ModelMaker,
+    best_alone,
     default_options,
     learner_candidate,
     network_candidate,
@@ -71,6 +72,10 @@ def procedure_of(study: Study) -> Procedure:
                 f"algorithms.{each.label}: its listed values need {needed} trials, but each "
                 f'algorithm has {allowed}; set tuning.trials = {needed}, or tuning.search = "grid"'
             )
+    # Else a learner for tables could win by its kind of model, and not by federating.
+    used = [table.get("use", label) for label, table in study.algorithms.items()]
+    if any(name in used for name in TOGETHER) and "use" not in study.algorithms.get("separate", {}):
+        candidates[0] = best_alone(candidates[0], sites.about, scorer.name)
     return Procedure(design, candidates, protocol)
 
 
@@ -159,7 +164,8 @@ def _candidate(
             replace(method if key in field_values(method) else settings, **{key: choice})
     usual = {k: v for k, v in default_options(method, settings).items() if k not in values}
     if isinstance(method, Learner):
-        candidate = learner_candidate(label, method, settings, listed | usual)
+        form = next((form for form, each in ALONE.items() if type(each) is kind), None)
+        candidate = learner_candidate(label, method, settings, listed | usual, form)
     else:
         # Evaluations that are asked for anyway spare a further run to draw the switch curve.
         rules = () if settings.evaluate_every and study.switch is None else None
@@ -179,8 +185,9 @@ def _find(use: Any, folder: Path) -> tuple[Any, dict[str, Any]]:
         if not is_method or inspect.isabstract(kind):
             raise FedgaugeError(f"{use} is not a subclass of Algorithm with a client_step")
         return kind, {}
-    check_choice("algorithm", use, BUILT_IN)
-    return type(BUILT_IN[use]), field_values(BUILT_IN[use])
+    named = BUILT_IN | {each.name: each for each in (*TOGETHER.values(), *ALONE.values())}
+    check_choice("algorithm", use, named)
+    return type(named[use]), field_values(named[use])
 
 
 def _field_names(kind: Any) -> list[str]:

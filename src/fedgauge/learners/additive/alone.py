@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import optimize, sparse
 
+from fedgauge.data.features import Feature
 from fedgauge.data.split import Array, Split
 from fedgauge.errors import check_number
 from fedgauge.learners.additive.model import Additive, Basis, Effects
@@ -51,24 +52,22 @@ class LinearAlone(AloneLearner):
         check_number("penalty", self.penalty, above=0)
 
     def is_too_large(self, about: Overview) -> bool:
-        values = (
-            about.training_rows.sum() * linear_columns(about) * len(free_outputs(about.outputs))
-        )
-        return bool(values > _MOST_VALUES)
+        values = about.training_rows.sum() * linear_columns(about)
+        return bool(values * len(free_outputs(about.outputs)) > _MOST_VALUES)
 
     def fit(self, sites: Sites) -> Additive:
-        return _fitted(
-            sites, sites.about.features, self.penalty, _MOST_CURVED_COLUMNS * self.curves
-        )
+        curved = _MOST_CURVED_COLUMNS * self.curves
+        return _fitted(sites, sites.about.features, self.penalty, curved)
 
 
-def _fitted(sites: Sites, features: tuple, penalty: float, curved: int) -> Additive:
+def _fitted(sites: Sites, features: tuple[Feature, ...], penalty: float, curved: int) -> Additive:
     dialogue, outputs = sites.dialogue(), sites.about.outputs
     moments = dialogue.ask(AskMoments())
     basis = Basis.of(features, dialogue, moments, curved)
     question = _FitOwn(basis, outputs, penalty, moments.mean[-1])
     own = dialogue.keep(question) | sites.dialogue("unseen").keep(question)
-    return Additive(basis, Effects(np.zeros((len(basis.inputs), outputs))), own, False)
+    nothing_shared = Effects(np.zeros((len(basis.inputs), outputs)))
+    return Additive(basis, nothing_shared, own, has_global_model=False, penalty=penalty)
 
 
 @dataclass(frozen=True)
@@ -117,14 +116,13 @@ class _FitOwn(Question[dict[str, Effects]]):
         """The intercepts, and then the coefficients of `design`."""
         clients, outputs, free = len(rows), self.outputs, list(free_outputs(self.outputs))
         # Each client gets an imagined row at its centre, which smooths as it does for a guess.
-        design = sparse.block_array(
-            [[membership, design], [sparse.eye_array(clients), None]]
-        ).tocsr()
+        blocks = [[membership, design], [sparse.eye_array(clients, format="csr"), None]]
+        design = sparse.block_array(blocks, format="csr")
         imagined = guessed.T if outputs == 1 else np.full((outputs, clients), 1 / outputs)
         targets = np.c_[targets_of(rows, outputs), imagined]
         weights = np.r_[np.ones(len(rows.y)), np.full(clients, PSEUDO_COUNT * outputs)]
         penalties = np.r_[np.zeros(clients), np.full(design.shape[1] - clients, self.penalty)]
-        solution = np.r_[guessed, np.zeros((design.shape[1] - clients, outputs))]
+        solution: Array = np.r_[guessed, np.zeros((design.shape[1] - clients, outputs))]
         scores, start = np.zeros_like(targets), solution[:, free]
         scores[free] = (design @ start).T
         curvature = weights * derivatives(scores, targets)[1][free].mean(axis=0)
@@ -143,7 +141,7 @@ class _FitOwn(Question[dict[str, Effects]]):
 
         options = {"maxiter": 200, "gtol": 1e-3, "ftol": 0, "maxcor": 6}
         found = optimize.minimize(
-            objective, 0 * start.ravel(), (), "L-BFGS-B", True, options=options
+            objective, np.zeros(start.size), method="L-BFGS-B", jac=True, options=options
         )
         solution[:, free] += size * units * found.x.reshape(start.shape)
         return solution

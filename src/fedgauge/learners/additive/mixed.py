@@ -36,9 +36,9 @@ class Mixed(TableLearner):
     slopes: bool = True
     dependence: float = 1.0
     """So many rows count as one, as those of one person might. More makes every penalty firmer."""
-    sweeps: int = 30
+    sweeps: int = 12
     """The most times that all coefficients and variances are updated."""
-    tolerance: float = 0.01
+    tolerance: float = 0.05
     """It stops once a sweep moves the rows' log-likelihood by less."""
 
     def __post_init__(self) -> None:
@@ -63,7 +63,8 @@ class Mixed(TableLearner):
         own = dialogue.keep(newton.OwnEffects())
         if about.unseen:
             own |= fit.personalize(sites.dialogue("unseen"), self.sweeps)
-        return Additive(basis, fit.shared, own, True, dialogue.rounds, dialogue.bytes_sent)
+        costs = dialogue.rounds, dialogue.bytes_sent
+        return Additive(basis, fit.shared, own, True, *costs, variances=fit.variances)
 
 
 def _affordable(about: Overview, work: float, values: float) -> int:
@@ -96,10 +97,8 @@ class _Fit:
         self._by_level = np.zeros((counts.sum(), outputs))
         self._categories = [slice(a, a + n) for a, n in zip(starts_of(counts), counts, strict=True)]
         # One list of all penalized things: shared columns, own columns, and levels.
-        self._own, self._levels = (
-            slice(width, width + own_columns),
-            slice(width + own_columns, None),
-        )
+        self._own = slice(width, width + own_columns)
+        self._levels = slice(self._own.stop, None)
         terms = np.r_[basis.owners, basis.owners[:own_columns], np.zeros(counts.sum(), np.int64)]
         places = np.arange(len(terms))
         families = [
@@ -186,6 +185,16 @@ class _Fit:
             self._coefficients[0, output] += common
             freedom[own] = second / total
         return freedom
+
+    def variances(self, contrasts: Array, with_own: bool) -> dict[str | None, Array]:
+        by_output: list[dict[str | None, Array]] = []
+        for output in self._outputs:
+            asked = newton.AskSystem(output, self._weight, self._precisions[self._own])
+            hessian = self._dialogue.ask(asked).hessian + np.diag(self._shared_precisions)
+            question = newton.OwnVariances(contrasts, np.linalg.inv(hessian))
+            by_output.append({None: (contrasts @ question.covariance * contrasts).sum(axis=1)})
+            by_output[-1].update(self._dialogue.keep(question).items() if with_own else ())
+        return {name: np.array([each[name] for each in by_output]).T for name in by_output[0]}
 
     def personalize(self, newcomers: Dialogue, sweeps: int) -> dict[str, Effects]:
         """Their own coefficients, with all that is shared held as it is."""

@@ -1,6 +1,6 @@
 """The columns that an additive model weighs, and the fitted model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -23,7 +23,8 @@ _MOST_KNOTS = 12
 def _columns(x: Tensor, inputs: Tensor, shapes: Tensor) -> Tensor:
     origin, slope, bend, step, constant = shapes
     z = x[:, inputs].to(shapes.dtype) - origin
-    return z * slope + z.abs() * bend + (z > 0) * step + constant
+    columns: Tensor = z * slope + z.abs() * bend + (z > 0) * step + constant
+    return columns
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,8 @@ class Effects:
     def scores(self, columns: Array, levels: Indices) -> Array:
         scores: Array = columns[:, : len(self.coefficients)] @ self.coefficients
         if self.by_level is not None and len(self.levels):
-            scores += _looked_up(
-                *map(torch.from_numpy, (levels, self.levels, self.by_level))
-            ).numpy()
+            tensors = map(torch.from_numpy, (levels, self.levels, self.by_level))
+            scores += _looked_up(*tensors).numpy()
         return scores
 
 
@@ -137,6 +137,19 @@ class Additive(Fitted):
     has_global_model: bool = True
     rounds: int = 1
     bytes_sent: int | None = 0
+    penalty: float = 1.0
+    variances: Callable[[Array, bool], dict[str | None, Array]] | None = None
+    """Of weighted sums of the shared coefficients, and if asked of each client's, by output.
+
+    Without it, they are taken to be those of a ridge fit with `penalty`.
+    """
+
+    def coefficients(self, client: str | None) -> Array:
+        total = self.shared.coefficients.copy()
+        if client is not None:
+            own = self.own[client].coefficients
+            total[: len(own)] += own
+        return total
 
     def predict(self, rows: Split, model: Model) -> Array:
         columns, levels = self.basis.columns(rows), self.basis.levels(rows)
@@ -146,17 +159,12 @@ class Additive(Fitted):
         return scores
 
     def module(self, client: str | None) -> AdditiveModel:
-        basis, coefficients, effects = self.basis, self.shared.coefficients.copy(), self.shared
-        if client is not None:
-            own = self.own[client]
-            coefficients[: len(own.coefficients)] += own.coefficients
-            effects = own if len(own.levels) else effects
-        starts = starts_of(basis.level_counts)
-        coded = zip((each for each in basis.features if each.levels), starts, strict=True)
-        pairs = [
-            (f.start + at, start + code) for f, start in coded for at, code in enumerate(f.codes)
-        ]
-        indicators, indicated = np.array(pairs, dtype=np.int64).reshape(-1, 2).T.copy()
+        basis, coefficients, effects = self.basis, self.coefficients(client), self.shared
+        if client is not None and len(self.own[client].levels):
+            effects = self.own[client]
+        starts, coded = starts_of(basis.level_counts), [f for f in basis.features if f.levels]
+        indicators = [each.start + at for each in coded for at in range(len(each.codes))]
+        indicated = [at + code for f, at in zip(coded, starts, strict=True) for code in f.codes]
         return AdditiveModel.of_arrays(
             inputs=basis.inputs,
             shapes=basis.shapes,
@@ -164,6 +172,6 @@ class Additive(Fitted):
             levels=effects.levels,
             by_level=coefficients[:0] if effects.by_level is None else effects.by_level,
             level_starts=starts,
-            indicators=indicators,
-            indicated=indicated,
+            indicators=np.array(indicators, dtype=np.int64),
+            indicated=np.array(indicated, dtype=np.int64),
         )

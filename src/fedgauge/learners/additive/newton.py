@@ -177,3 +177,20 @@ class OwnEffects(Question[dict[str, Effects]]):
     def answer(self, site: Site) -> dict[str, Effects]:
         by_client = site.notes["fit"].own.transpose(1, 2, 0)
         return dict(zip(site.rows.clients, map(Effects, by_client), strict=True))
+
+
+@dataclass(frozen=True)
+class OwnVariances(Question[dict[str, Array]]):
+    """Of weighted sums of each client's coefficients, shared plus own, by the latest system."""
+
+    contrasts: Array
+    covariance: Array
+
+    def answer(self, site: Site) -> dict[str, Array]:
+        fit: _Fit = site.notes["fit"]
+        on_own, found = self.contrasts[:, : fit.own.shape[2]], {}
+        for at, name in enumerate(site.rows.clients):
+            on_shared = self.contrasts - on_own @ fit.coupling[at]
+            found[name] = (on_shared @ self.covariance * on_shared).sum(axis=1)
+            found[name] += (on_own @ fit.inverse[at] * on_own).sum(axis=1)
+        return found

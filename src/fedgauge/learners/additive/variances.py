@@ -4,7 +4,7 @@ import numpy as np
 
 from fedgauge.data.split import Array, Indices
 
-_LIKENESS = 2.0
+_LIKENESS = 4.0
 """The degrees of freedom with which a term's variance is drawn toward its family's."""
 _SMALLEST, _LARGEST = 1e-8, 100.0
 

@@ -1,7 +1,7 @@
 """The inner loops of boosting.
 
 A row is a byte for each feature: its bin. A split is a feature and 256 bits, which say for each bin
-whether it goes right. A histogram has the sums of gradients, of curvatures and of rows for each bin.
+whether it goes right. A histogram has each bin's sums of gradients, curvatures and rows.
 """
 
 import numpy as np
@@ -13,6 +13,8 @@ RIDGE = 1.0
 """The penalty on a leaf's value."""
 _FEWEST_OF_A_LEVEL = 10.0
 """Rarer levels in a node go right together, and the others' order is smoothed by as much."""
+_MARGIN = 1 + 1e-9
+"""Keeps rounding, which depends on how rows lie over sites, from deciding between equals."""
 
 
 @entry_point
@@ -67,7 +69,7 @@ def walk(
     values: Array,
     scores: Array,
 ) -> None:
-    """Add up whole trees. `roots` has a line for each round, with a tree for each line of `scores`."""
+    """Add up whole trees. `roots` has a line for each round, and a column for each output."""
     for round_ in range(len(roots)):
         for tree in range(len(scores)):
             for row in range(len(bins)):
@@ -82,14 +84,13 @@ def walk(
 def best_splits(
     sums: Array, totals: Array, starts: Array, is_category: Array, smallest: int
 ) -> tuple[Array, Array, Array]:
-    """For each node: the feature, or -1 if nothing gains; the sides; and the left child's totals."""
+    """For each node: the feature (-1 if nothing gains), the sides, and the left child's totals."""
     features = np.full(len(sums), -1, dtype=np.int32)
     sides, left_totals = np.zeros((len(sums), 32), dtype=np.uint8), np.zeros((len(sums), 3))
     order, keys = np.zeros(256, np.int64), np.zeros(256)
     for node in range(len(sums)):
         gradient, curvature, rows = totals[node, 0], totals[node, 1], totals[node, 2]
-        # The margin keeps rounding from deciding between equal splits, or from making one.
-        best = gradient**2 / (curvature + RIDGE) * (1 + 1e-9)
+        best = gradient**2 / (curvature + RIDGE) * _MARGIN
         for feature in range(len(is_category) if rows >= 2 * smallest else 0):
             own = sums[node, starts[feature] : starts[feature + 1]]
             used = 0
@@ -97,16 +98,16 @@ def best_splits(
                 if not is_category[feature]:
                     order[used] = at
                     used += own[at, 2] > 0
-                elif own[at, 1] * rows >= _FEWEST_OF_A_LEVEL * curvature and own[at, 2] > 0:
+                elif own[at, 1] * rows * _MARGIN > _FEWEST_OF_A_LEVEL * curvature and own[at, 2]:
                     # Ordered by their effect, the best split of levels is a cut (Fisher, 1958).
                     key, place = own[at, 0] / (own[at, 1] + _FEWEST_OF_A_LEVEL), used
-                    while place and keys[place - 1] > key:
+                    while place and keys[place - 1] - key > _MARGIN - 1:
                         keys[place], order[place] = keys[place - 1], order[place - 1]
                         place -= 1
                     keys[place], order[place] = key, at
                     used += 1
             # Rare and unknown levels go right, so the left gets the fewer levels, from either end.
-            for end in range(2 if is_category[feature] else 1):
+            for end in range(0 if used < 2 else 2 if is_category[feature] else 1):
                 most = (used + 1) // 2 - end if is_category[feature] else used - 1
                 left_gradient = left_curvature = left_rows = 0.0
                 cut = 0
@@ -120,7 +121,7 @@ def best_splits(
                     fit = left_gradient**2 / (left_curvature + RIDGE)
                     fit += (gradient - left_gradient) ** 2 / (curvature - left_curvature + RIDGE)
                     if fit > best:
-                        best, cut, features[node] = fit * (1 + 1e-9), count, feature
+                        best, cut, features[node] = fit * _MARGIN, count, feature
                         left_totals[node, 0], left_totals[node, 1] = left_gradient, left_curvature
                         left_totals[node, 2] = left_rows
                 if cut:

@@ -41,7 +41,8 @@ class Binning:
     @property
     def counts(self) -> Indices:
         """How many bins each has, without the site's."""
-        return 1 + np.r_[np.isfinite(self.edges).sum(axis=1), np.diff(self.categories)[:, 0]]
+        cuts: Indices = np.r_[np.isfinite(self.edges).sum(axis=1), np.diff(self.categories)[:, 0]]
+        return cuts + 1
 
     def bins(self, x: Array, sites: Indices | int) -> Array:
         x = flat(x)
@@ -93,7 +94,7 @@ class Forest:
 
 
 class BoostedTrees(TableModel):
-    """It computes on the CPU, wherever its inputs are. Trees have no gradient, and read no codes."""
+    """It computes on the CPU wherever its inputs are, has no gradient, and needs no `levels`."""
 
     kind = "boosted_trees"
 

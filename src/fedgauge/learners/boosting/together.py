@@ -98,7 +98,7 @@ class Boosting(TreeLearner):
         for rounds in _CHECKS:
             fits.append(after(rounds))
             held = sites.predict(partial(fits[-1].predict, model="personal"), "validation")
-            merits.append(scorer.merit(held.clients(0, len(about.clients))) if held else 0.0)
+            merits.append((held and scorer.merit(held.clients(0, len(about.clients)))) or 0.0)
             earlier = max(merits[:-2], default=-np.inf)
             if max(merits[-2:]) - earlier < _REAL_GAIN * abs(merits[-1]):
                 break

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from table_cases import SitesApart, federation, rows
+
+from fedgauge.learners.boosting.alone import BoostingAlone
+from fedgauge.learners.boosting.together import Boosting
+from fedgauge.sites.simulated import SimulatedSites
+from fedgauge.sites.statistics import AskMoments, bin_edges
+
+
+def assert_as_scikit_learn(found, bins, y, classes, categories, tolerance):
+    kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+    options = {"max_iter": 8, "max_depth": 3, "min_samples_leaf": 10, "l2_regularization": 1}
+    trees = kind(**options, early_stopping=False, categorical_features=categories).fit(bins, y)
+    if classes:
+        assert softmax(found, axis=1) == pytest.approx(trees.predict_proba(bins), abs=tolerance)
+    else:
+        assert found.ravel() == pytest.approx(trees.predict(bins), abs=tolerance)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_it_grows_the_trees_of_scikit_learn_on_the_same_bins(classes):
+    # Classes of equal size, so that smoothing their frequencies changes nothing.
+    data = federation(rows(classes, each=150, seed=1))
+    fitted = Boosting(trees=8).fit(SimulatedSites(data))
+    bins = fitted.forest.binning.bins(data.train.x, data.train.owners)
+    found = fitted.predict(data.train, "personal")
+    assert_as_scikit_learn(found, bins, data.train.y.ravel(), classes, [2, 3], 1e-6)
+
+
+def test_alone_each_client_gets_the_trees_of_its_own_rows():
+    frame = rows(sites=3, each=200)
+    data = federation(frame.drop(frame.index[205:400]))  # One is too small for any tree.
+    fitted = BoostingAlone(trees=8).fit(SimulatedSites(data))
+    for own in data.train.each():
+        found, y = fitted.predict(own, "personal"), own.y.ravel()
+        if len(y) == 5:
+            assert found.ravel() == pytest.approx([y.mean()] * 5)
+        else:
+            bins = fitted.own[own.clients[0]].binning.bins(own.x, 0)[:, :-1]
+            assert_as_scikit_learn(found, bins, y, 0, [2], 1e-6)
+
+
+@pytest.mark.parametrize("classes", [0, 3])
+def test_summed_histograms_give_the_trees_of_gathered_rows(classes):
+    data = federation(rows(classes))
+    learner = Boosting(depth=5, trees=10)
+    gathered, apart = (learner.fit(sites(data)) for sites in (SimulatedSites, SitesApart))
+    assert apart.predict(data.train, "personal") == pytest.approx(
+        gathered.predict(data.train, "personal"), abs=1e-12
+    )
+
+
+def test_bins_found_from_counts_are_about_equal_even_for_a_skewed_column():
+    frame = rows(each=500).drop(columns="colour")
+    frame = frame.assign(a=np.exp(2 * frame["a"]), b=(frame["b"] > 2.5) + (frame["b"] > 0) * 1.5)
+    data = federation(frame, keep=["a"])
+    dialogue = SitesApart(data).dialogue()
+    (skewed, _), (steps, _) = bin_edges(dialogue, dialogue.ask(AskMoments()), (0, 1), 20)
+    assert np.bincount(skewed.searchsorted(data.train.x[:, 0])) == pytest.approx([200] * 20, abs=30)
+    counts = frame["b"].value_counts().sort_index()
+    assert list(np.bincount(steps.searchsorted(data.train.x[:, 1]))) == list(counts)
