@@ -62,9 +62,18 @@ def test_a_curve_is_the_mean_over_all_seeds_and_ends_with_the_shortest(small):
 def test_curves_fall_back_on_validation_scores_and_say_so(small):
     rounds = rounds_table(seed=0, round=[1, 2], personal_validation=[0.25, 0.5])
     figures = Curves(small.summary, rounds).figures()
-    assert lines(figures["learning-personal"]) == [[[1, 0.25], [2, 0.5]]]
+    alone = small.summary["algorithms"]["separate"]["validation"]
+    assert lines(figures["learning-personal"]) == [[[1, 0.25], [2, 0.5]], [[0, alone], [1, alone]]]
     assert figures["learning-personal"].axes[0].get_ylabel().startswith("validation accuracy")
     assert figures["learning-global"] is figures["distances"] is None
+
+
+def test_a_side_of_the_verdict_without_rounds_is_a_level_line(small):
+    rounds = rounds_table(seed=0, round=[1, 2], personal_test=[0.25, 0.5])
+    figure = Curves(small.summary, rounds).figures()["learning-personal"]
+    alone = small.summary["algorithms"]["separate"]["score"]
+    assert [[0, alone], [1, alone]] in lines(figure)
+    assert legend(figure) == ["fedavg", "separate (alone)"]
 
 
 def test_of_thirty_curves_the_leaders_are_told_apart_without_colour(crowded):

@@ -16,7 +16,7 @@ MANUAL = [Path(__file__).parents[2] / "docs" / page for page in ("results.md", "
 
 def test_every_figure_on_the_page_is_also_a_png_and_a_pdf(small):
     pictures = list((small.folder / "figures").glob("*.png"))
-    assert len(pictures) == small.page.count("<img") == 8
+    assert len(pictures) == small.page.count("<img") == 9
     for picture in pictures:
         assert picture.read_bytes().startswith(b"\x89PNG")
         assert picture.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
@@ -66,7 +66,8 @@ def test_the_manual_names_every_key_and_column(small, regression):
         summary = result.summary
         parts = ("federation", "personalization", "data", "method", "diagnosis", "switch_curve")
         holders = [summary, summary["algorithms"]["fedavg"], *result.tables.values()]
-        holders += [summary[part] or {} for part in parts]
+        parts += ("outlook", "new_client", "calibration")
+        holders += [summary[part] or {} for part in parts] + summary["outlook"]["by_size"]
         holders += summary["switch_curve"]["marks"] + summary["switch_curve"]["gains"]
         assert {key for holder in holders for key in holder} - named == set()
 

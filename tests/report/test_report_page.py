@@ -46,13 +46,14 @@ def test_the_verdict_comes_first_and_the_method_last(small):
 def test_each_score_stands_under_its_own_model_and_weighting(editable):
     fedavg = editable.summary["algorithms"]["fedavg"]
     fedavg |= {"score": 0.5, "row_weighted_score": 0.827, "worst_tenth": 0.1, "global_score": 0.4}
-    fedavg["validation"] = None
+    fedavg["validation"], fedavg["metrics"]["log_loss"] = None, 0.693
     fedavg["unseen"] |= {"score": 0.3, "global_score": 0.2}
     assert cells(tables.scores_table(editable.summary), "fedavg") == {
         "Personal, client mean": "0.500",
         "Personal, row-weighted": "0.827",
         "Personal, worst tenth": "0.100",
         "Global, client mean": "0.400",
+        "Log loss, personal": "0.693",
         "Validation, client mean": "n/a",
     }
     unseen = cells(tables.unseen_table(editable.summary), "fedavg")
@@ -102,6 +103,7 @@ def test_a_cross_validated_regression(regression):
     assert "Gains are falls in held-out RMSE" in text
     assert f"cut into {regression.summary['method']['folds']} folds" in text
     assert "each client's majority or mean guess" in text
+    assert "boosting is untuned and does not see the client" in text
     assert "hollow marks" not in text
     assert "Unseen clients" not in text
 

@@ -1,6 +1,7 @@
 """`fedgauge.compare`: from a table or a federation to a verdict."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from fedgauge.learners.plain import plain, plain_fields, shown, without_numpy
 from fedgauge.results.result import Result
 from fedgauge.scoring.metrics import MetricChoice, task_implied_by
 from fedgauge.selection.folds import for_federation, for_table
+from fedgauge.selection.follow_up import FollowUp, follow_up_trials
 from fedgauge.selection.shortlist import Asked, Shortlist
 from fedgauge.settings import SETTING_NAMES
 from fedgauge.verdict.assessment import Assessment
@@ -100,7 +102,24 @@ def compare_in(
     used = {**plain(reading), **plain_fields(shortlist.settings), "lr": list(shortlist.rates)}
     del used["seed"]
     about = {"name": design.federation.origin.name, "command": command, "settings": used}
-    space.watcher.expect(procedure.trials)
+    space.watcher.expect(procedure.trials + follow_up_trials(design))
     with space.opened():
         assessment = Assessment(space.carry_out(procedure.plan()), min_gain)
+        assessment = _followed_up(assessment, space, noted)
         return space.publish(assessment, about, noted, with_models=True, source=data)
+
+
+def _followed_up(assessment: Assessment, space: Workspace, noted: list[str]) -> Assessment:
+    """A setting that cannot cope with fewer rows must not cost the verdict."""
+    if (cuts := assessment.comparison.design.cuts) is None:
+        return assessment
+    follow_up = FollowUp(assessment.comparison, cuts)
+    try:
+        assessment = replace(assessment, new_clients=space.carry_out(follow_up.new_clients()))
+    except FedgaugeError as error:
+        noted.append(f"What a new client gets was not measured: {error}")
+    try:
+        assessment = replace(assessment, smaller=space.carry_out(follow_up.smaller()))
+    except FedgaugeError as error:
+        noted.append(f"The gain of smaller clients was not measured: {error}")
+    return assessment

@@ -21,12 +21,16 @@ from fedgauge.results.folder import FINDINGS
 from fedgauge.results.result import Result
 from fedgauge.studyfile.estimate import Estimate
 from fedgauge.verdict.sentences import (
+    LEAD,
+    POOLED_BOOSTING_IS,
     Summary,
+    family_alone,
     format_gain,
     format_interval,
     format_score,
     gain_unit,
     metric_name,
+    second_metric,
 )
 
 if TYPE_CHECKING:
@@ -87,29 +91,42 @@ def show_result(result: Result, *, json_only: bool = False) -> None:
         print(as_json(summary), end="")
         return
     warnings = [f"Warning: {warning}" for warning in summary["warnings"]]
-    if "sweep" in summary:
-        say(summary["name"], style="bold")
-        show_table(winners_table(summary, brief=True))
-        if (more := len(warnings) - _SWEEP_WARNINGS) > 0:
-            warnings[_SWEEP_WARNINGS:] = [f"The report has {more:,} more."]
-    else:
-        unseen = f" (and {summary['unseen_clients']:,} unseen)" if summary["unseen_clients"] else ""
-        rows = f"{summary['rows']['used']:,} of {summary['rows']['read']:,} rows used"
-        say(f"{summary['name']}: {summary['clients']:,} clients{unseen}, {rows}", style="bold")
-        say(*(f"Note: {note}" for note in summary["data"]["notes"]), style="dim")
-        show_table(_scores(summary))
-    say(*warnings, style="yellow")
-    say("", summary["explanation"][0], style="bold")
-    say(*summary["explanation"][1:])
+    (_show_sweep if "sweep" in summary else _show_comparison)(summary, warnings)
     if result.folder:
         say_path("Report", result.folder / "report.html")
 
 
+def _show_sweep(summary: Summary, warnings: list[str]) -> None:
+    say(summary["name"], style="bold")
+    show_table(winners_table(summary, brief=True))
+    if (more := len(warnings) - _SWEEP_WARNINGS) > 0:
+        warnings[_SWEEP_WARNINGS:] = [f"The report has {more:,} more."]
+    say(*warnings, style="yellow")
+    say("", summary["explanation"][0], style="bold")
+    say(*summary["explanation"][1:])
+
+
+def _show_comparison(summary: Summary, warnings: list[str]) -> None:
+    headline, *lead = summary["explanation"][:LEAD]
+    say(headline, style="bold")
+    say(*("Next step: " * (each == summary.get("next_step")) + each for each in lead), "")
+    if details := summary["explanation"][LEAD:]:
+        say(*details, "")
+    unseen = f" (and {summary['unseen_clients']:,} unseen)" if summary["unseen_clients"] else ""
+    rows = f"{summary['rows']['used']:,} of {summary['rows']['read']:,} rows used"
+    say(f"{summary['name']}: {summary['clients']:,} clients{unseen}, {rows}", style="bold")
+    say(*(f"Note: {note}" for note in summary["data"]["notes"]), style="dim")
+    show_table(_scores(summary))
+    say(*warnings, style="yellow")
+
+
 def _scores(summary: Summary) -> TextTable:
     metric, has_unseen = summary["metric"], summary["unseen_clients"] > 0
+    second = second_metric(summary)
 
     def cells(entry: Summary, global_score: float | None, *, with_gain: bool = True) -> list[str]:
         scores = [entry["score"], global_score, *([entry["unseen"]["score"]] if has_unseen else [])]
+        scores += [entry.get("metrics", {}).get(second)] if second else []
         gains = [format_gain(entry["gain"], metric), format_interval(entry["interval"], metric)]
         return [*map(format_score, scores), *(gains if with_gain else ["", ""])]
 
@@ -118,7 +135,7 @@ def _scores(summary: Summary) -> TextTable:
         own = [entry["status"]]
         if entry["status"] == "ok":
             own = cells(entry, entry["global_score"], with_gain=label != "separate")
-            own.append(str(entry.get("rounds") or ""))
+            own.append(str(entry.get("rounds") or "") if entry.get("in_rounds", True) else "")
         rows.append(Row(label, own, is_chosen=label == summary["recommended"]))
     if summary["method"].get("folds", 1) > 1 and (chosen := summary["federation"]):
         # The verdict's figures match no single row, since each fold chose for itself.
@@ -129,7 +146,12 @@ def _scores(summary: Summary) -> TextTable:
         f"{counted(len(summary['method']['seeds']), 'seed')}. "
         f"Gain over separate in {gain_unit(metric)}; positive is better."
     )
+    if family := family_alone(summary):
+        caption += f" separate is each client's own {family}."
+    if "boosting_pooled" in summary["references"]:
+        caption += f" boosting_pooled is {POOLED_BOOSTING_IS}."
     scores = ["Personal", "Global", *["Unseen"] * has_unseen]
+    scores += [metric_name(second).capitalize()] if second else []
     return TextTable(["Algorithm", *scores, "Gain", "95% interval", "Rounds"], rows, caption)
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import tomli_w
 
+from fedgauge.report.comparison import next_steps, wording
 from fedgauge.report.comparison import tables as comparison
-from fedgauge.report.comparison import wording
 from fedgauge.report.comparison.curves import Curves
 from fedgauge.report.comparison.gains import verdict_figures
 from fedgauge.report.comparison.switch import switch_figures
@@ -36,7 +36,9 @@ def report_files(summary: Summary, tables: Tables) -> Files:
         curves, gains = Curves(summary, tables["rounds"]), values["gains"]
         figures = verdict_figures(summary, gains) | curves.figures()
         figures |= switch_figures(summary["switch_curve"])
-        page = render("comparison.html", figures, curves=curves, **values)
+        figures |= next_steps.figures(summary, tables)
+        values |= {"curves": curves, "next_steps": next_steps, "frames": tables}
+        page = render("comparison.html", figures, **values)
         latex = {
             "algorithms": as_latex(comparison.scores_table(summary, with_gains=True)),
             "gains": as_latex(comparison.clients_table(summary, gains), long=True),

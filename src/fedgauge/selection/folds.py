@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fedgauge.data import Federation
-from fedgauge.data.split import Array, Indices
+from fedgauge.data.split import Array, Indices, Split
 from fedgauge.data.splitting.parts import (
     PARTS,
     TEST,
@@ -48,6 +48,24 @@ class Fold:
 
 
 @dataclass(frozen=True)
+class Cuts:
+    """How the first seed's folds were cut, so that the same rows can be cut in other ways."""
+
+    rows: Splittable
+    groups: Array | None
+    """Rows with equal values belong together, also if different clients hold them."""
+    parts: Sequence[Array]
+    """For each fold, each row's part."""
+    cut: Cutter
+    """It gives no unseen clients."""
+
+    @property
+    def refit_rows(self) -> float:
+        """In the mean fold."""
+        return float(np.mean([np.isin(each, (TRAIN, VALIDATION)).sum() for each in self.parts]))
+
+
+@dataclass(frozen=True)
 class Design:
     name: str
     folds: Sequence[Fold]
@@ -66,6 +84,8 @@ class Design:
     """Which of the rows that were cut are the tested ones, unless the split came with the data."""
     table: Table | None = None
     """The rows that were cut, if they are a table's."""
+    cuts: Cuts | None = None
+    """None in a study, under drift, and where clients share rows."""
 
     @property
     def seeds(self) -> list[int]:
@@ -115,11 +135,11 @@ def for_federation(federation: Federation, seeds: Sequence[int]) -> Design:
     rows = Splittable.of(pool.train, has_classes=pool.task == "classification")
 
     def cut(parts: Array) -> Federation:
-        train, validation, test = (pool.train.where(parts == part) for part in PARTS.values())
-        return replace(pool, train=train, validation=validation, test=test)
+        return _cut(pool, pool.train, parts)
 
     if not has_split:
-        return _design(rows, cut, everything, seeds, None)
+        design = _design(rows, _groups(pool.train), cut, everything, seeds, None)
+        return design if _can_be_recut(pool) else replace(design, cuts=None)
     if not federation.validation.sizes.any():
         is_held = rows.folds(FOLDS, 0) == 0 if rows.times is None else rows.time_blocks([0.8]) > 0
         federation = replace(cut(np.where(is_held, VALIDATION, TRAIN)), test=federation.test)
@@ -129,7 +149,35 @@ def for_federation(federation: Federation, seeds: Sequence[int]) -> Design:
     units = scored_units(federation, "test")
     tested = np.arange(len(units))
     folds = [Fold(lambda: choosing, lambda: refitting, (seed,), tested) for seed in seeds]
-    return Design("split", folds, everything, units, 1 + len(merged.test.y) / len(merged.train.y))
+    overlap = 1 + len(merged.test.y) / len(merged.train.y)
+    cuts = _own_cuts(federation) if _can_be_recut(federation) else None
+    return Design("split", folds, everything, units, overlap, cuts=cuts)
+
+
+def _cut(federation: Federation, rows: Split, parts: Array) -> Federation:
+    train, validation, test = (rows.where(parts == part) for part in PARTS.values())
+    return replace(federation, train=train, validation=validation, test=test)
+
+
+def _groups(split: Split) -> Array | None:
+    return None if split.units is None else split.units[split.listed]
+
+
+def _can_be_recut(federation: Federation) -> bool:
+    return not federation.drift and not any(each.is_shared for each in federation.parts.values())
+
+
+def _own_cuts(federation: Federation) -> Cuts:
+    """A federation's own split, as a cut of all its rows."""
+    joined = Split.join(splits := list(federation.parts.values()))
+    sizes = np.stack([split.sizes for split in splits], axis=1)
+    parts = np.repeat(np.tile(list(PARTS.values()), len(sizes)), sizes.ravel()).astype(np.int8)
+
+    def cut(parts: Array) -> Federation:
+        """Joined anew, so that no third copy of the rows is held throughout."""
+        return _cut(replace(federation, unseen=None), Split.join(splits), parts)
+
+    return Cuts(Splittable.of(joined), _groups(joined), [parts], cut)
 
 
 def for_table(table: Table, seeds: Sequence[int], *, same_inputs: bool = False) -> Design:
@@ -147,7 +195,9 @@ def for_table(table: Table, seeds: Sequence[int], *, same_inputs: bool = False) 
         return _with_inputs_of(whole, prepared) if same_inputs else prepared.federation
 
     parts = None if given is None else given.parts
-    return replace(_design(table.splittable, cut, whole.federation, seeds, parts), table=table)
+    groups = None if table.group is None else table.group.values
+    design = _design(table.splittable, groups, cut, whole.federation, seeds, parts)
+    return replace(design, table=table)
 
 
 def _with_inputs_of(whole: Prepared, part: Prepared) -> Federation:
@@ -181,7 +231,12 @@ def _parts_by_fold(rows: Splittable, seed: int) -> list[Array]:
 
 
 def _design(
-    rows: Splittable, cut: Cutter, everything: Federation, seeds: Sequence[int], given: Array | None
+    rows: Splittable,
+    groups: Array | None,
+    cut: Cutter,
+    everything: Federation,
+    seeds: Sequence[int],
+    given: Array | None,
 ) -> Design:
     """`given` has each row's part, if the data comes with a split."""
     by_seed = {seed: _parts_by_fold(rows, seed) if given is None else [given] for seed in seeds}
@@ -191,19 +246,22 @@ def _design(
     def sites(parts: Array) -> Sites:
         return SimulatedSites(cut(parts))
 
-    def fold(parts: Array, seed: int) -> Fold:
-        # A client too small for both trains rather than validates.
+    def settled(parts: Array) -> Array:
+        """A client too small for both trains rather than validates."""
         trains = np.bincount(rows.owners, parts == TRAIN) > 0
-        parts = np.where((parts == VALIDATION) & ~trains[rows.owners], TRAIN, parts).astype(np.int8)
+        return np.where((parts == VALIDATION) & ~trains[rows.owners], TRAIN, parts).astype(np.int8)
+
+    def fold(parts: Array, seed: int) -> Fold:
         _check({name: (parts == part).any() for name, part in PARTS.items()})
         merged = np.where(parts == VALIDATION, TRAIN, parts).astype(np.int8)
         places = np.flatnonzero(parts[tested] == TEST)
         return Fold(partial(sites, parts), partial(sites, merged), (seed,), places)
 
-    folds = [fold(parts, seed) for seed, own in by_seed.items() for parts in own]
+    folds = [fold(settled(parts), seed) for seed, own in by_seed.items() for parts in own]
     overlap = 1 + sum((p == TEST).sum() / np.isin(p, (TRAIN, VALIDATION)).sum() for p in first)
     name = "split" if given is not None else "nested_cv" if rows.times is None else "forward"
-    return Design(name, folds, everything, rows.take(tested).scored_units(), float(overlap), tested)
+    units, cuts = rows.take(tested).scored_units(), Cuts(rows, groups, [*map(settled, first)], cut)
+    return Design(name, folds, everything, units, float(overlap), tested, cuts=cuts)
 
 
 def _check(has_rows: dict[str, np.bool_]) -> None:

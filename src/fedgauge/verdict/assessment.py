@@ -1,13 +1,16 @@
 """Scores and paired gains for everything in a comparison."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
+from fedgauge.scoring.calibration import Calibration, calibration, sums_of
 from fedgauge.scoring.gains import ClientGains, Gain, Jackknife, Scores, client_gains
-from fedgauge.scoring.metrics import Scorer, Weighting
+from fedgauge.scoring.metrics import METRICS, Scorer, Weighting
 from fedgauge.scoring.predictions import Group, Repeats
 from fedgauge.selection.choosing import Pick, mean_of
+from fedgauge.selection.follow_up import NewClients, Smaller
 from fedgauge.selection.procedure import Comparison, Contender
 
 Verdict = Literal["train_alone", "federate", "federate_and_personalize", "too_close"]
@@ -17,6 +20,9 @@ Verdict = Literal["train_alone", "federate", "federate_and_personalize", "too_cl
 class Assessment:
     comparison: Comparison
     min_gain: float
+    new_clients: NewClients | None = None
+    smaller: Sequence[Smaller] = ()
+    with_calibration: bool = True
     _known: dict[int, Scores] = field(default_factory=dict)
 
     @property
@@ -95,9 +101,44 @@ class Assessment:
             return comparison.recommended
         if self.verdict == "train_alone":
             return comparison.alone
+        return comparison.best_global if self._advises_global else comparison.federated
+
+    @property
+    def _advises_global(self) -> bool:
+        """Whether the verdict is to federate, and personalizing does harm."""
         gain = self.personalization_gain
         does_harm = gain is not None and gain.interval is not None and gain.interval[1] < 0
-        return comparison.best_global if does_harm else comparison.federated
+        return self.verdict == "federate" and does_harm
+
+    @property
+    def advised_test(self) -> Repeats:
+        """The held-out predictions of the advice, as each fold made that choice for itself."""
+        comparison = self.comparison
+        if self.advice is comparison.alone:
+            return self.alone
+        return comparison.global_test if self._advises_global else comparison.federated_test
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """With the first seed. A user's metric may be for outputs that are not logits."""
+        comparison = self.comparison
+        is_classifier = comparison.scorer in METRICS["classification"].values()
+        if not (self.with_calibration and is_classifier and self.advised_test):
+            return None
+        rows = self.advised_test[0].clients(0, len(comparison.federation.clients))
+        if (
+            rows.targets.ndim > 1
+            or rows.targets.min() < 0
+            or len(comparison.federation.class_names) < 2
+        ):
+            return None
+        return calibration(sums_of(rows, comparison.design.units[: len(rows.targets)]))
+
+
+def gain_figures(gain: Gain | None) -> dict[str, Any]:
+    """As the summary holds a gain."""
+    interval = list(gain.interval) if gain and gain.interval else None
+    return {"gain": gain.mean if gain else None, "interval": interval}
 
 
 def decide(federation: Gain | None, personalization: Gain | None, min_gain: float) -> Verdict:

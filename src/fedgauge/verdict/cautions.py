@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fedgauge._words import quoted
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.selection.procedure import Contender
 from fedgauge.verdict.assessment import Assessment
@@ -16,6 +17,7 @@ def cautions(assessment: Assessment) -> Iterator[str]:
     contenders = assessment.comparison.contenders.values()
     yield from _imbalance(assessment)
     yield from _unscored(assessment)
+    yield from _miscalibration(assessment)
     for contender in contenders:
         yield from _divergence(contender)
         yield from _idle_threshold(contender)
@@ -77,6 +79,19 @@ def _imbalance(assessment: Assessment) -> Iterator[str]:
             f"which counts each of a client's classes equally, is {balanced:.3f}. Consider the "
             "metric balanced_accuracy or auc."
         )
+
+
+def _miscalibration(assessment: Assessment) -> Iterator[str]:
+    if (found := assessment.calibration) is None or not found.is_miscalibrated.any():
+        return
+    worst = int(np.where(found.is_miscalibrated, found.error, -1).argmax())
+    name, slope = quoted(assessment.comparison.federation.clients[worst]), found.slope[worst]
+    tilt = "" if np.isnan(slope) else f", with a slope of {slope:.2f} where 1 is right"
+    yield (
+        f"The advised model's probabilities are clearly off at {found.is_miscalibrated.sum():,} of "
+        f"{len(found.rows):,} clients, most at {name}: {found.predicted[worst]:.1%} predicted and "
+        f"{found.observed[worst]:.1%} observed{tilt}. Recalibrate before you read them as risks."
+    )
 
 
 def _unscored(assessment: Assessment) -> Iterator[str]:

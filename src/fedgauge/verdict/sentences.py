@@ -1,10 +1,8 @@
-"""The verdict in a few plain sentences, from the summary's figures."""
+"""How sentences, tables and figures name things and write numbers."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-from fedgauge._words import counted, listed
 
 Summary = Mapping[str, Any]
 
@@ -21,9 +19,19 @@ REFERENCE_NAMES = {
     "boosting_alone": "gradient boosting at each client",
     "guess": "each client's majority or mean guess",
 }
+POOLED_BOOSTING_IS = (
+    "untuned and does not see the client, so it is not the best that pooling can do"
+)
+FAMILY_NAMES = {
+    "guess": "majority or mean guess",
+    "linear": "linear model",
+    "boosting": "boosted trees",
+    "mlp": "neural network",
+}
+LEAD = 3
+"""So many sentences of an explanation come first: the verdict, the gain and the next step."""
 _METRIC_NAMES = {"auc": "AUC", "f1": "F1", "mae": "MAE", "mse": "MSE", "r2": "R²", "rmse": "RMSE"}
 _IN_POINTS = ("accuracy", "balanced_accuracy", "f1", "auc")
-_CLIENTS_NAMED = 5
 
 
 def metric_name(metric: str) -> str:
@@ -58,31 +66,12 @@ def gain_unit(metric: str) -> str:
     return "points" if metric in _IN_POINTS else metric_name(metric)
 
 
-def explain(summary: Summary) -> list[str]:
-    """The headline comes first."""
-    federation = summary["federation"]
-    if federation is None or federation["gain"] is None:
-        return ["No verdict.", _why_no_gain(summary)]
-    parts = (_gain, _what_to_do, _unfinished, _personalizing, _losers, _references)
-    return [HEADLINES[summary["verdict"]], *filter(None, (part(summary) for part in parts))]
-
-
-def _why_no_gain(summary: Summary) -> str:
-    if summary["algorithms"]["separate"]["status"] != "ok":
-        return "Training alone diverged at every setting, so there is nothing to compare with."
-    if summary["federation"] is not None:
-        return f"No client has a defined {metric_name(summary['metric'])} on its test rows."
-    if any(each["role"] == "federated" for each in summary["algorithms"].values()):
-        return "Every federated algorithm diverged; try lower learning rates."
-    return "The comparison holds no federated algorithm."
-
-
-def _amount(value: float, metric: str) -> str:
+def format_amount(value: float, metric: str) -> str:
     size = format_gain(abs(value), metric).removeprefix("+")
     return f"{size} points" if metric in _IN_POINTS else size
 
 
-def _with_interval(figures: Summary, metric: str) -> str:
+def with_interval(figures: Summary, metric: str) -> str:
     unit = " points" if metric in _IN_POINTS else ""
     spread = "too few test rows for an interval"
     if figures["interval"]:
@@ -90,85 +79,17 @@ def _with_interval(figures: Summary, metric: str) -> str:
     return f"{format_gain(figures['gain'], metric)}{unit} ({spread})"
 
 
-def _gain(summary: Summary) -> str:
-    metric, federation = summary["metric"], summary["federation"]
-    alone = summary["algorithms"]["separate"]["score"]
-    return (
-        f"Mean {metric_name(metric)} over clients is {format_score(federation['score'])} federated "
-        f"and {format_score(alone)} alone, a gain of {_with_interval(federation, metric)}."
-    )
-
-
-def _what_to_do(summary: Summary) -> str:
-    metric, federation, least = summary["metric"], summary["federation"], summary["min_gain"]
-    plan = f"{federation['algorithm']} for {counted(federation['rounds'], 'round')}"
-    chose_alone = summary["recommended"] == "separate"
-    bar = f"the {_amount(least, metric)} that you asked for"
-    if summary["verdict"] == "train_alone":
-        shortfall = f"gains less than {bar}" if least else "does worse than training alone"
-        aside = "" if chose_alone else " Validation rows had favoured it."
-        return f"Federating, with {plan}, {shortfall}.{aside}"
-    if summary["verdict"] != "too_close":
-        aside = " Validation rows had favoured training alone." if chose_alone else ""
-        return f"Use {plan}.{aside}"
-    leaning = f"Validation rows favour {'training alone' if chose_alone else plan}."
-    if federation["interval"] is None or federation["still_improving"]:
-        return leaning
-    low, high = federation["interval"]
-    hidden = f"The data could hide a gain of up to {_amount(high, metric)}"
-    if low < 0:
-        return f"{hidden}, or a loss of up to {_amount(low, metric)}. {leaning}"
-    return f"{hidden}, but it may be below {bar}. {leaning}" if least else f"{hidden}. {leaning}"
-
-
-def _unfinished(summary: Summary) -> str | None:
-    """The interval is for the rounds that were run, and sets no limit to what more could gain."""
-    if summary["verdict"].startswith("federate") or not summary["federation"]["still_improving"]:
+def second_metric(summary: Summary) -> str | None:
+    """Log loss stands beside a classifier's score, since it also judges the probabilities."""
+    if "log_loss" not in summary["algorithms"]["separate"]["metrics"]:
         return None
-    return (
-        "Federated training was still improving when its rounds ran out, so more rounds could gain "
-        "more than this interval shows."
-    )
+    return "accuracy" if summary["metric"] == "log_loss" else "log_loss"
 
 
-def _personalizing(summary: Summary) -> str | None:
-    figures, is_personal = summary["personalization"], summary["federation"]["model"] == "personal"
-    if figures["gain"] is None:
-        return None
-    change = _with_interval(figures, summary["metric"])
-    if figures["interval"] and figures["interval"][1] < 0:
-        saved = " The global model is what is saved." * (summary["verdict"] == "federate")
-        return f"Personalizing does harm: against the best global model it gains {change}.{saved}"
-    if not summary["verdict"].startswith("federate"):
-        return None
-    if summary["verdict"] == "federate_and_personalize":
-        return f"Personal models beat the best global model by {change}."
-    if is_personal:
-        return f"Personalizing is optional: against the best global model it gains {change}."
-    return "One global model serves all clients; personalizing had no clear lead on validation."
-
-
-def _losers(summary: Summary) -> str:
-    names = summary["federation"]["harmed_clients"]
-    if not names:
-        return "No client is shown to lose by federating."
-    some = listed(names, _CLIENTS_NAMED)
-    return f"{len(names):,} of {summary['clients']:,} clients would lose by federating: {some}."
-
-
-def _references(summary: Summary) -> str | None:
-    """A reference is as good as the advice unless it is shown to be worse."""
-    advises_alone = summary["verdict"] == "train_alone" or (
-        summary["verdict"] == "too_close" and summary["recommended"] == "separate"
-    )
-    better: list[str] = []
-    level: list[str] = []
-    for label, entry in {**summary["algorithms"], **summary["references"]}.items():
-        interval = (entry if advises_alone else entry["versus_federation"])["interval"]
-        if entry["role"] == "reference" and interval and interval[1] >= 0:
-            (better if interval[0] > 0 else level).append(REFERENCE_NAMES.get(label, label))
-    groups = (("Better still", better), ("As good, within the noise", level))
-    return " ".join(f"{lead}: {'; '.join(names)}." for lead, names in groups if names) or None
+def family_alone(summary: Summary) -> str | None:
+    """What each client fits when it trains alone, unless that is the user's own model."""
+    kinds = summary["method"].get("model")
+    return FAMILY_NAMES.get(kinds["alone"]) if isinstance(kinds, Mapping) else None
 
 
 def value_text(value: Any) -> str:

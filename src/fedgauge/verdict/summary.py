@@ -7,14 +7,15 @@ import numpy as np
 
 from fedgauge._files import FORMAT
 from fedgauge._version import __version__
-from fedgauge.scoring.gains import Gain
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Repeats
 from fedgauge.selection.choosing import Pick
 from fedgauge.selection.procedure import Comparison, Contender
-from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict import by_client
+from fedgauge.verdict.assessment import Assessment, gain_figures
 from fedgauge.verdict.cautions import cautions
-from fedgauge.verdict.sentences import explain
+from fedgauge.verdict.explanation import explain, next_step
+from fedgauge.verdict.outlook import outlook
 
 
 def summarize(assessment: Assessment, about: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,14 +35,18 @@ def summarize(assessment: Assessment, about: Mapping[str, Any]) -> dict[str, Any
         "rows": {"read": federation.rows + sum(origin.dropped.values()), "used": federation.rows},
         "verdict": assessment.verdict,
         "explanation": [],
+        "next_step": "",
         "min_gain": assessment.min_gain,
         "recommended": recommended.label if recommended else None,
         "recommendation": _pick(recommended),
         "federation": _federation(assessment),
         "personalization": {
             "global_score": assessment.score(comparison.global_test),
-            **_gain(assessment.personalization_gain),
+            **gain_figures(assessment.personalization_gain),
         },
+        "outlook": outlook(assessment),
+        "new_client": by_client.new_client(assessment),
+        "calibration": by_client.calibration(assessment),
         "algorithms": {name: _entry(c, assessment) for name, c in comparison.contenders.items()},
         "references": {name: _entry(c, assessment) for name, c in comparison.references.items()},
         "warnings": [*origin.warnings, *cautions(assessment)],
@@ -56,7 +61,7 @@ def summarize(assessment: Assessment, about: Mapping[str, Any]) -> dict[str, Any
         "switch_curve": comparison.switch_curve,
         **about,
     }
-    summary["explanation"] = explain(summary)
+    summary |= {"explanation": explain(summary), "next_step": next_step(summary)}
     return summary
 
 
@@ -74,9 +79,8 @@ def _method(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _gain(gain: Gain | None) -> dict[str, Any]:
-    interval = list(gain.interval) if gain and gain.interval else None
-    return {"gain": gain.mean if gain else None, "interval": interval}
+def _in_rounds(pick: Pick | None) -> bool:
+    return pick is not None and pick.attempt.learner.round_budget is not None
 
 
 def _pick(pick: Pick | None) -> dict[str, Any] | None:
@@ -86,6 +90,7 @@ def _pick(pick: Pick | None) -> dict[str, Any] | None:
         "algorithm": pick.label,
         "model": pick.model,
         "rounds": pick.rounds,
+        "in_rounds": _in_rounds(pick),
         "settings": pick.attempt.resolved,
     }
 
@@ -94,15 +99,18 @@ def _scores(repeats: Repeats, assessment: Assessment) -> dict[str, Any]:
     clients = None if repeats is assessment.alone else assessment.client_gains(repeats)
     unscored = None if not repeats or not assessment.alone else 0.0
     outcomes = ("helped", "harmed", "undetermined")
+    built_in = METRICS[assessment.comparison.federation.task]
+    metrics = built_in if assessment.comparison.scorer in built_in.values() else {}
     return {
         "score": assessment.score(repeats),
-        **_gain(assessment.gain(repeats)),
+        **gain_figures(assessment.gain(repeats)),
         **{outcome: clients.share(outcome) if clients else unscored for outcome in outcomes},
         "row_weighted_score": assessment.score(repeats, weighting="rows"),
         "worst_tenth": assessment.score(repeats, weighting="worst_tenth"),
+        "metrics": {name: assessment.score(repeats, scorer=each) for name, each in metrics.items()},
         "unseen": {
             "score": assessment.score(repeats, "unseen"),
-            **_gain(assessment.gain(repeats, group="unseen")),
+            **gain_figures(assessment.gain(repeats, group="unseen")),
         },
     }
 
@@ -127,19 +135,15 @@ def _federation(assessment: Assessment) -> dict[str, Any] | None:
 def _entry(contender: Contender, assessment: Assessment) -> dict[str, Any]:
     comparison, runs, tuned = assessment.comparison, contender.runs, contender.tuned
     status = "skipped" if contender.skipped else "ok" if contender.personal else "diverged"
-    built_in = METRICS[comparison.federation.task]
-    other_metrics = built_in if comparison.scorer in built_in.values() else {}
     entry = {
         "role": contender.role,
         "status": status,
         **_scores(contender.personal, assessment),
         "global_score": assessment.score(contender.global_),
         "validation": contender.validation,
-        "metrics": {
-            name: assessment.score(contender.personal, scorer=each)
-            for name, each in other_metrics.items()
-        },
-        "versus_federation": _gain(assessment.gain(contender.personal, comparison.federated_test)),
+        "versus_federation": gain_figures(
+            assessment.gain(contender.personal, comparison.federated_test)
+        ),
         "settings": dict(runs[0].resolved) if runs else {},
         "trials": len(tuned.attempts) if tuned else None,
         "at_edge": tuned.edges(runs[0].setting) if tuned and runs else [],
@@ -149,6 +153,7 @@ def _entry(contender: Contender, assessment: Assessment) -> dict[str, Any]:
         "diverged_round": None,
         "note": contender.skipped,
         "model": tuned.form if tuned else None,
+        "in_rounds": _in_rounds(contender.pick),
     }
     entry["unseen"]["global_score"] = assessment.score(contender.global_, "unseen")
     scored = contender.pick.attempt.outcome.models["personal"] if contender.pick else None

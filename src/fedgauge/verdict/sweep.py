@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -26,6 +27,7 @@ PointResult = tuple[dict[str, Any], dict[str, pd.DataFrame]]
 
 
 def assess_point(values: Mapping[str, Any], assessment: Assessment) -> PointResult:
+    assessment = replace(assessment, with_calibration=False)
     own = summarize(assessment, {"name": point_text(values)})
     winner, tied = _leaders(assessment)
     tables = tabulate(assessment, own)

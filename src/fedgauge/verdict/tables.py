@@ -9,20 +9,26 @@ import pandas as pd
 
 from fedgauge.data.transforms.rebuild import all_clients
 from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.by_client import calibration_table, new_clients_table
 
 TABLES = ("algorithms", "gains", "rounds", "clients", "tuning")
+OPTIONAL_TABLES = ("new_clients", "calibration")
+"""Absent where they were not measured, as in a sweep or an older folder."""
 _COSTS = ("rounds", "gradient_evaluations", "bytes_sent")
 _COUNTS = ("round", "gradient_evaluations", "personalization_gradient_evaluations", "bytes_sent")
 
 
 def tabulate(assessment: Assessment, summary: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
-    return {
+    tables = {
         "algorithms": _algorithms(summary),
         "gains": _gains(assessment),
         "rounds": _rounds(assessment),
         "clients": _clients(assessment),
         "tuning": _tuning(assessment),
+        "new_clients": new_clients_table(assessment),
+        "calibration": calibration_table(assessment),
     }
+    return {name: table for name, table in tables.items() if table is not None}
 
 
 def _algorithms(summary: Mapping[str, Any]) -> pd.DataFrame:

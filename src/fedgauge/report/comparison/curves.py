@@ -48,6 +48,17 @@ class Curves:
     def marks_table_scores(self) -> bool:
         return self.part == "test" and not self.summary["method"].get("refit")
 
+    @property
+    def levels(self) -> dict[str, float]:
+        """The personal scores of those sides of the verdict that have no curve."""
+        key, trained = (
+            "score" if self.part == "test" else "validation",
+            set(self.rounds["algorithm"]),
+        )
+        sides = ("separate", (self.summary["federation"] or {}).get("algorithm"))
+        scores = {k: v[key] for k, v in self.summary["algorithms"].items() if k in sides}
+        return {k: v for k, v in scores.items() if k not in trained and v is not None}
+
     def figures(self) -> Figures:
         score = f"{self.part} {metric_name(self.summary['metric'])}"
         learning = {
@@ -82,7 +93,14 @@ class Curves:
                     _mark_table_score(axes, entry.figures, look)
             else:
                 axes.plot(scores.dropna().mean(axis=1), color=_FAINT, linewidth=0.8, zorder=1)
-        if others := len(drawn) - len(handles):
+        others, levels = len(drawn) - len(handles), self.levels
+        for entry in entries(self.summary) if column == f"personal_{self.part}" else ():
+            if entry.label in levels:
+                look = looks[entry.label] | {"marker": "", "linewidth": 1.6}
+                handles.append(
+                    (axes.axhline(levels[entry.label], **look), shortened(entry.name, 21))
+                )
+        if others:
             handles.append((Line2D([], [], color=_FAINT), counted(others, "other")))
         axes.set(xlabel="round", ylabel=label)
         # A fixed height spares matplotlib a slow search for one at every save.
@@ -101,7 +119,7 @@ class Curves:
 
     def _looks(self) -> dict[str, _Look]:
         """The same in every figure. Only the leaders get one, as more cannot be told apart."""
-        trained = set(self.rounds["algorithm"])
+        trained = {*self.rounds["algorithm"], *self.levels}
         chosen = (self.summary["federation"] or {}).get("algorithm")
         labels = [each.label for each in entries(self.summary) if each.label != "separate"]
         ranked = sorted((one for one in labels if one in trained), key=lambda one: one != chosen)

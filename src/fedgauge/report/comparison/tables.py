@@ -15,6 +15,7 @@ from fedgauge.verdict.sentences import (
     format_interval,
     format_score,
     metric_name,
+    second_metric,
 )
 
 _GAINS = {"Gain": "gain", "95% interval": "interval"}
@@ -44,6 +45,10 @@ def scores_table(summary: Summary, *, with_gains: bool = False) -> TextTable:
     }
     better = "higher" if summary["higher_is_better"] else "lower"
     caption = f"Scores are {score_name(summary)} ({basis(summary)}); {better} is better."
+    if second := second_metric(summary):
+        columns[f"{_heading(second)}, personal"] = "second_metric"
+        better = "lower" if second == "log_loss" else "higher"
+        caption += f" For {metric_name(second)}, {better} is."
     if with_gains:
         columns |= _GAINS
         caption += f" {gain_meaning(summary)}"
@@ -75,9 +80,11 @@ def metrics_table(summary: Summary) -> TextTable | None:
     columns = {_heading(name): name for name in names}
     caption = (
         f"Personal models, client mean ({basis(summary)}). Only {metric_name(summary['metric'])} "
-        "was tuned for. A mean leaves out the clients on whose rows its metric is undefined."
+        "decides the verdict. A mean leaves out the clients on whose rows its metric is undefined."
     )
-    return _table(summary, entries(summary), columns, caption, "metrics")
+    choice = [each for each in wording.challengers(summary) if each.kind == "choice"]
+    listed = [each for each in choice if "metrics" in each.figures] + entries(summary)
+    return _table(summary, listed, columns, caption, "metrics")
 
 
 def cost_table(summary: Summary) -> TextTable:
@@ -153,6 +160,8 @@ def _table(
     rows, chosen = [], chosen or summary["recommended"]
     for at, entry in enumerate(listed):
         figures = entry.figures[within] if within else entry.figures
+        if "second_metric" in columns.values():
+            figures = {**figures, "second_metric": figures["metrics"][second_metric(summary)]}
         keys = () if entry.excuse else columns.values()
         fixed = {"gain": "baseline", "interval": ""} if entry.label == "separate" else {}
         cells = [fixed.get(key, _cell(figures, key, summary["metric"])) for key in keys]

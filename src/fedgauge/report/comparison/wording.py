@@ -88,11 +88,11 @@ def score_name(summary: Summary) -> str:
     return f"{rows} {metric_name(summary['metric'])}"
 
 
-def gain_label(summary: Summary) -> str:
+def gain_label(summary: Summary, than: str = "than alone") -> str:
     """For an axis. An error that falls is a positive gain."""
     change = "gain" if summary["higher_is_better"] else "fall"
     unit = ", points" * in_points(summary)
-    return f"{change} in {score_name(summary)}{unit}\nright of 0 is better than alone"
+    return f"{change} in {score_name(summary)}{unit}\nright of 0 is better {than}"
 
 
 def gain_meaning(summary: Summary) -> str:

@@ -1,0 +1,199 @@
+"""The verdict in a few plain sentences, from the summary's figures."""
+
+from fedgauge._words import counted, listed, quoted
+from fedgauge.verdict.sentences import (
+    HEADLINES,
+    POOLED_BOOSTING_IS,
+    REFERENCE_NAMES,
+    Summary,
+    family_alone,
+    format_amount,
+    format_score,
+    metric_name,
+    with_interval,
+)
+
+_CLIENTS_NAMED = 5
+
+
+def explain(summary: Summary) -> list[str]:
+    """The headline, the gain and the next step, and then the details."""
+    if not _has_gain(summary):
+        return ["No verdict.", *_why_no_gain(summary)]
+    lead = [HEADLINES[summary["verdict"]], _gain(summary), next_step(summary)]
+    parts = (_grounds, _unfinished, _newcomer, _by_size, _personalizing, _losers, _references)
+    return [*lead, *filter(None, (part(summary) for part in parts))]
+
+
+def next_step(summary: Summary) -> str:
+    if not _has_gain(summary):
+        return _why_no_gain(summary)[1]
+    if summary["verdict"].startswith("federate"):
+        return f"Use {_plan(summary)}."
+    if summary["federation"]["still_improving"]:
+        return "Repeat this with more rounds (--rounds), since federated training had not finished."
+    if summary["verdict"] == "train_alone":
+        return f"Let each client use its own {family_alone(summary) or 'model'}."
+    return _to_decide(summary)
+
+
+def _to_decide(summary: Summary) -> str:
+    outlook, metric, least = summary["outlook"], summary["metric"], summary["min_gain"]
+    if (bar := outlook["train_alone_above"]) is None:
+        return "Gather more test rows: there are too few for an interval."
+    settled = f"with --min-gain {bar:g} the verdict is already to train alone."
+    if outlook["status"] == "within_reach":
+        side = "federating" if summary["federation"]["gain"] > least else "training alone"
+        return (
+            f"About {counted(outlook['more_rows'], 'more row')}, from "
+            f"{counted(outlook['more_clients'], 'more client')} like these, would probably decide "
+            f"it for {side}, if the gain is as measured. Or raise the bar: {settled}"
+        )
+    ask = f"Ask whether a gain of at most {format_amount(bar, metric)} is worth having: {settled}"
+    if outlook["status"] == "unknown":
+        return ask
+    near = "what you asked for" if least else "zero"
+    return f"{ask} The gain is so near {near} that no realistic number of rows would decide it."
+
+
+def _has_gain(summary: Summary) -> bool:
+    return summary["federation"] is not None and summary["federation"]["gain"] is not None
+
+
+def _why_no_gain(summary: Summary) -> tuple[str, str]:
+    """And what to do about it."""
+    slower = "Try lower learning rates."
+    if summary["algorithms"]["separate"]["status"] != "ok":
+        return (
+            "Training alone diverged at every setting, so there is nothing to compare with.",
+            slower,
+        )
+    if summary["federation"] is not None:
+        name = metric_name(summary["metric"])
+        return f"No client has a defined {name} on its test rows.", "Choose another metric."
+    if any(each["role"] == "federated" for each in summary["algorithms"].values()):
+        return "Every federated algorithm diverged.", slower
+    return "The comparison holds no federated algorithm.", "Add one, such as fedavg."
+
+
+def _gain(summary: Summary) -> str:
+    metric, federation = summary["metric"], summary["federation"]
+    alone = summary["algorithms"]["separate"]["score"]
+    return (
+        f"Mean {metric_name(metric)} over clients is {format_score(federation['score'])} federated "
+        f"and {format_score(alone)} alone, a gain of {with_interval(federation, metric)}."
+    )
+
+
+def _plan(summary: Summary) -> str:
+    federation = summary["federation"]
+    length = f" for {counted(federation['rounds'], 'round')}" if federation["in_rounds"] else ""
+    return f"{federation['algorithm']}{length}"
+
+
+def _grounds(summary: Summary) -> str | None:
+    metric, federation, least = summary["metric"], summary["federation"], summary["min_gain"]
+    chose_alone, plan = summary["recommended"] == "separate", _plan(summary)
+    bar = f"the {format_amount(least, metric)} that you asked for"
+    if summary["verdict"] == "train_alone":
+        shortfall = f"gains less than {bar}" if least else "does worse than training alone"
+        aside = "" if chose_alone else " Validation rows had favoured it."
+        return f"Federating, with {plan}, {shortfall}.{aside}"
+    if summary["verdict"] != "too_close":
+        return "Validation rows had favoured training alone." if chose_alone else None
+    leaning = f"Validation rows favour {'training alone' if chose_alone else plan}."
+    if federation["interval"] is None or federation["still_improving"]:
+        return leaning
+    low, high = federation["interval"]
+    hidden = f"The data could hide a gain of up to {format_amount(high, metric)}"
+    if low < 0:
+        return f"{hidden}, or a loss of up to {format_amount(low, metric)}. {leaning}"
+    return f"{hidden}, but it may be below {bar}. {leaning}" if least else f"{hidden}. {leaning}"
+
+
+def _by_size(summary: Summary) -> str | None:
+    sizes = [each for each in summary["outlook"]["by_size"] if each["gain"] is not None]
+    if summary["verdict"] != "too_close" or len(sizes) < 2:
+        return None
+    least, whole = sizes[0], sizes[-1]
+    return (
+        f"With {least['rows_per_client']:,.0f} training rows a client in place of "
+        f"{whole['rows_per_client']:,.0f}, the gain is {with_interval(least, summary['metric'])}. "
+        "More rows at the same clients also help each alone, so they may never decide it."
+    )
+
+
+def _newcomer(summary: Summary) -> str | None:
+    """Only if it fares clearly worse: on average, or at some client."""
+    if (new := summary["new_client"]) is None:
+        return None
+    metric, change, worst = summary["metric"], new["versus_federation"], new["worst"]
+    at_worst = (
+        f"{quoted(worst['client'])} gets {format_score(worst['score'])} in place of "
+        f"{format_score(worst['taking_part'])}"
+    )
+    if change["interval"] and change["interval"][1] < 0:
+        also = ", and than training alone" * bool(new["interval"] and new["interval"][1] < 0)
+        return (
+            f"A new client fares worse than those that trained{also}. Left out of training, "
+            f"clients get a mean {metric_name(metric)} of {format_score(new['score'])} from the "
+            f"global model, a gain of {with_interval(change, metric)} over taking part. "
+            f"At worst, {at_worst}."
+        )
+    if harmed := new["harmed_clients"]:
+        return (
+            f"A new client can fare worse than those that trained, as {len(harmed):,} of "
+            f"{summary['clients']:,} do when left out of training. At worst, {at_worst}."
+        )
+    return None
+
+
+def _unfinished(summary: Summary) -> str | None:
+    """The interval is for the rounds that were run, and sets no limit to what more could gain."""
+    if summary["verdict"].startswith("federate") or not summary["federation"]["still_improving"]:
+        return None
+    return (
+        "Federated training was still improving when its rounds ran out, so more rounds could gain "
+        "more than this interval shows."
+    )
+
+
+def _personalizing(summary: Summary) -> str | None:
+    figures, is_personal = summary["personalization"], summary["federation"]["model"] == "personal"
+    if figures["gain"] is None:
+        return None
+    change = with_interval(figures, summary["metric"])
+    if figures["interval"] and figures["interval"][1] < 0:
+        saved = " The global model is what is saved." * (summary["verdict"] == "federate")
+        return f"Personalizing does harm: against the best global model it gains {change}.{saved}"
+    if not summary["verdict"].startswith("federate"):
+        return None
+    if summary["verdict"] == "federate_and_personalize":
+        return f"Personal models beat the best global model by {change}."
+    if is_personal:
+        return f"Personalizing is optional: against the best global model it gains {change}."
+    return "One global model serves all clients; personalizing had no clear lead on validation."
+
+
+def _losers(summary: Summary) -> str:
+    names = summary["federation"]["harmed_clients"]
+    if not names:
+        return "No client is shown to lose by federating."
+    some = listed(names, _CLIENTS_NAMED)
+    return f"{len(names):,} of {summary['clients']:,} clients would lose by federating: {some}."
+
+
+def _references(summary: Summary) -> str | None:
+    """A reference is as good as the advice unless it is shown to be worse."""
+    advises_alone = summary["verdict"] == "train_alone" or (
+        summary["verdict"] == "too_close" and summary["recommended"] == "separate"
+    )
+    better: list[str] = []
+    level: list[str] = []
+    for label, entry in {**summary["algorithms"], **summary["references"]}.items():
+        interval = (entry if advises_alone else entry["versus_federation"])["interval"]
+        if entry["role"] == "reference" and interval and interval[1] >= 0:
+            aside = f" (which is {POOLED_BOOSTING_IS})" * (label == "boosting_pooled")
+            (better if interval[0] > 0 else level).append(REFERENCE_NAMES.get(label, label) + aside)
+    groups = (("Better still", better), ("As good, within the noise", level))
+    return " ".join(f"{lead}: {'; '.join(names)}." for lead, names in groups if names) or None

@@ -1,0 +1,87 @@
+"""What would decide a verdict that is too close, and how the gain changes with a client's size.
+
+The rows meant are those of further clients like these. Those keep the gain and shrink its interval
+as 1/√rows. More rows at the same clients also help each alone, and so shrink the gain as well.
+"""
+
+import math
+from decimal import ROUND_CEILING, Context, Decimal
+from typing import Any
+
+from scipy import special
+
+from fedgauge.scoring.gains import CONFIDENCE
+from fedgauge.scoring.predictions import Repeats
+from fedgauge.verdict.assessment import Assessment, gain_figures
+
+POWER = 0.8
+"""The chance of a decision that the rows are to give, if the true gain is the measured one."""
+MOST_GROWTH = 20
+"""Beyond so many times the data, the figure would be neither realistic nor more than noise."""
+_LADDER = (1, 1.5, 2, 3, 4, 5, 7, 10)
+
+
+def outlook(assessment: Assessment) -> dict[str, Any] | None:
+    if (gain := assessment.federation_gain) is None:
+        return None
+    federation = assessment.comparison.federation
+    status, more_clients, more_rows = "unknown", None, None
+    if assessment.verdict != "too_close":
+        status = "decided"
+    # If all clients are scored on the same rows, further clients add no test row.
+    elif gain.interval and not federation.test.is_shared:
+        growth = growth_to_decide(gain.mean, gain.interval, assessment.min_gain)
+        status = "within_reach" if growth <= MOST_GROWTH else "out_of_reach"
+        if status == "within_reach":
+            clients = len(federation.clients)
+            rows = sum(len(split.y) for split in federation.parts.values())
+            more_clients = _coarse((growth - 1) * clients)
+            more_rows = int(float(f"{more_clients * rows / clients:.2g}"))
+    return {
+        "status": status,
+        "more_clients": more_clients,
+        "more_rows": more_rows,
+        "train_alone_above": _just_above(gain.interval[1]) if gain.interval else None,
+        "by_size": _by_size(assessment),
+    }
+
+
+def growth_to_decide(gain: float, interval: tuple[float, float], min_gain: float) -> float:
+    """By what factor the number of clients must grow."""
+    if gain == min_gain:
+        return math.inf
+    deciding = special.ndtri((1 + CONFIDENCE) / 2)
+    deviation = (interval[1] - interval[0]) / 2 / deciding
+    return float(((deciding + special.ndtri(POWER)) * deviation / (gain - min_gain)) ** 2)
+
+
+def _coarse(count: float) -> int:
+    unit = 10 ** math.floor(math.log10(max(count, 1)))
+    return math.ceil(unit * min(_LADDER, key=lambda step: abs(math.log(step * unit / count))))
+
+
+def _just_above(value: float) -> float:
+    """To two digits, so that it can be typed as `--min-gain`."""
+    if value < 0:
+        return 0.0
+    return float(Context(2, ROUND_CEILING).plus(Decimal(max(value, 1e-9) * (1 + 1e-9))))
+
+
+def _by_size(assessment: Assessment) -> list[dict[str, Any]]:
+    def entry(share: float, rows: float, federated: Repeats, alone: Repeats) -> dict[str, Any]:
+        return {
+            "share": share,
+            "rows_per_client": rows,
+            "score": assessment.score(federated),
+            "alone": assessment.score(alone),
+            **gain_figures(assessment.gain(federated, alone)),
+        }
+
+    comparison = assessment.comparison
+    if not assessment.smaller or (cuts := comparison.design.cuts) is None:
+        return []
+    rows = cuts.refit_rows / len(comparison.federation.clients)
+    return [
+        *(entry(s.share, s.rows_per_client, s.federated, s.alone) for s in assessment.smaller),
+        entry(1.0, rows, comparison.federated_test, assessment.alone),
+    ]

@@ -1,0 +1,61 @@
+"""The outlook comes true where the further rows can be drawn."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from study_cases import table
+
+from fedgauge.data.tables.loading import read_table
+from fedgauge.data.tables.options import roles_and_dialect
+from fedgauge.execution.runner import Runner
+from fedgauge.selection.folds import for_table
+from fedgauge.selection.shortlist import Shortlist
+from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.outlook import growth_to_decide
+from fedgauge.verdict.summary import summarize
+
+
+@pytest.mark.parametrize(("gain", "min_gain"), [(0.1, 0), (0.1, 0.25)])
+def test_the_foreseen_rows_decide_four_times_in_five(gain, min_gain):
+    half = 1.96 / np.sqrt(100)  # Of the mean of 100 rows' gains, each of deviation 1.
+    rows = round(100 * growth_to_decide(gain, (gain - half, gain + half), min_gain))
+    drawn = np.random.default_rng(0).normal(gain, size=(2000, rows))
+    decided = stats.ttest_1samp(drawn, min_gain, axis=1).pvalue < 0.05
+    assert decided.mean() == pytest.approx(0.8, abs=0.03)
+
+
+@pytest.fixture(scope="module")
+def assessment():
+    design = for_table(
+        read_table(table(10, 10), *roles_and_dialect(client="site", target="y")), [0]
+    )
+    shortlist = Shortlist(design, None, {"rounds": 2, "lr": 0.1})
+    plan = shortlist.procedure(["fedavg"], with_references=False).plan()
+    return Assessment(Runner(threads=1).carry_out(plan), 0)
+
+
+def asking_for(assessment, min_gain):
+    return summarize(replace(assessment, min_gain=min_gain), {"name": ""})
+
+
+def test_a_close_call_gets_the_rows_and_the_least_gain_that_decide_it(assessment):
+    gain = assessment.federation_gain
+    # Half way to the interval's end, the data must grow (2 × 2.8 / 1.96)² = 8.2 times.
+    summary = asking_for(assessment, (gain.mean + gain.interval[0]) / 2)
+    assert summary["next_step"] == summary["explanation"][2]
+    assert summary["next_step"].startswith(
+        "About 700 more rows, from 70 more clients like these, would probably decide it for fed"
+    )
+    bar = summary["outlook"]["train_alone_above"]
+    assert f"--min-gain {bar:g} " in summary["next_step"]
+    assert asking_for(assessment, bar)["verdict"] == "train_alone"
+    assert asking_for(assessment, 0.9 * bar)["verdict"] == "too_close"
+
+
+def test_near_the_bar_no_number_is_given(assessment):
+    summary = asking_for(assessment, assessment.federation_gain.mean)
+    assert summary["outlook"]["more_rows"] is None
+    assert "no realistic number of rows" in summary["next_step"]
+    assert asking_for(assessment, 0)["outlook"]["status"] == "decided"
