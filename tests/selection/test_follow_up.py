@@ -35,7 +35,7 @@ class Exact(Learner):
     def fit(self, sites):
         if len(sites.about.clients) < self.least_clients:
             raise fg.FedgaugeError("too few clients")
-        total = sites.ask(CrossProducts()).sum()
+        total = sites.ask(CrossProducts())
         return Linear(np.linalg.lstsq(total.xx, total.xy, rcond=None)[0])
 
 

@@ -25,9 +25,11 @@ class IFCA(Algorithm):
     choice from the θ_i of the client that was fitted worst.
 
     Every client, unseen or not, is scored with the model that has its lowest training loss.
+    With `sample`, a round's choice reads only so many of the client's rows, drawn anew.
     """
 
     clusters: int = checked(2)
+    sample: int | None = checked(None)
 
     grid: ClassVar[Grid] = {"clusters": (2, 3, 4)}
     has_global_model: ClassVar[bool] = False
@@ -39,7 +41,8 @@ class IFCA(Algorithm):
         return Shared(setup.model, models=setup.model.repeat(self.clusters, 1), choices=choices)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
-        loss, choice = best_fit(clients, server.models)
+        rows = clients.draw(1, draw="choice", batch_size=self.sample) if self.sample else None
+        loss, choice = best_fit(clients, server.models, rows)
         chosen = server.models.index_select(0, choice)
         return Update(change=clients.descend(chosen).sub_(chosen), choice=choice, loss=loss)
 

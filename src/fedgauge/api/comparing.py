@@ -17,7 +17,7 @@ from fedgauge.learners import Learner
 from fedgauge.learners.plain import plain, plain_fields, shown, without_numpy
 from fedgauge.results.result import Result
 from fedgauge.scoring.metrics import MetricChoice, task_implied_by
-from fedgauge.selection.folds import for_federation, for_table
+from fedgauge.selection.folds import FOLDS, for_federation, for_table
 from fedgauge.selection.follow_up import FollowUp, follow_up_trials
 from fedgauge.selection.shortlist import Asked, Shortlist
 from fedgauge.settings import SETTING_NAMES
@@ -37,6 +37,7 @@ def compare(
     metric: MetricChoice = None,
     min_gain: float = 0.0,
     seeds: int = 1,
+    folds: int | None = None,
     out: str | Path | None = None,
     threads: int | None = None,
     **options: Any,
@@ -51,12 +52,15 @@ def compare(
             is always added.
         min_gain: The gain, in the metric's units, that would make federating worthwhile.
         seeds: How often to repeat the whole procedure.
+        folds: How many of the five folds to test. By default all, but a large table stops at
+            20,000 test rows.
         out: A folder for the report, tables and models. Repeating the call with it resumes.
         options: For a table, `client`, `target` and the other column and reading options of
             `fedgauge.data.table`. Also any setting of `fedgauge.train`, such as `rounds=200` or
             `lr=[0.01, 0.1]`, in place of the one that would be picked.
     """
     options |= {} if metric is None else {"metric": metric}
+    options |= {} if folds is None else {"folds": folds}
     options |= {"model": model, "algorithms": algorithms, "min_gain": min_gain, "seeds": seeds}
     options = {name: without_numpy(value) for name, value in options.items()}
     words = [repr(str(data)) if isinstance(data, str | Path) else "data"]
@@ -73,10 +77,14 @@ def compare_in(
     algorithms: Sequence[Asked] | None = None,
     min_gain: float = 0.0,
     seeds: int = 1,
+    folds: int | None = None,
     **options: Any,
 ) -> Result:
     check_number("min_gain", min_gain, at_least=0)
     check_count("seeds", seeds)
+    if folds is not None:
+        check_count("folds", folds)
+        check_number("folds", folds, at_most=FOLDS)
     for name in options:
         check_choice("option", name, [*TABLE_OPTIONS, *_TRAINING_OPTIONS])
     reading = {name: value for name, value in options.items() if name in TABLE_OPTIONS}
@@ -89,11 +97,11 @@ def compare_in(
                 raise FedgaugeError("a table needs target, the column to predict (--target COL)")
             task = reading.get("task") or task_implied_by(training.get("metric"))
             table = read_table(data, *roles_and_dialect(**reading | {"task": task}))
-            design = for_table(table, range(seeds), same_inputs=model is not None)
+            design = for_table(table, range(seeds), folds, same_inputs=model is not None)
         elif stray := next(iter(reading), None):
             raise FedgaugeError(f"{stray} is for tables, but the data is a Federation")
         else:
-            design = for_federation(data, range(seeds))
+            design = for_federation(data, range(seeds), folds)
         if len(design.federation.clients) < 2:
             raise FedgaugeError("the data has a single client, so there is nothing to federate")
         shortlist = Shortlist(design, model, training)

@@ -61,6 +61,10 @@ def compare(
         ),
     ] = 0.0,
     seeds: Annotated[int, typer.Option(metavar="N", help="Repeats of the whole procedure.")] = 1,
+    folds: Annotated[
+        int | None,
+        typer.Option(metavar="1-5", show_default="5, or fewer if large", help="Folds to test."),
+    ] = None,
     algorithms: Annotated[
         str | None,
         typer.Option(metavar="A,B", show_default="one of each family", help="See `fedgauge list`."),
@@ -79,7 +83,7 @@ def compare(
     from fedgauge.cli.showing import show_result, watched_workspace
 
     listed = None if algorithms is None else [name.strip() for name in algorithms.split(",")]
-    options = roles | hints | given(metric=metric, rounds=rounds)
+    options = roles | hints | given(metric=metric, rounds=rounds, folds=folds)
     repeats = seeds if seeds > 1 else None
     others = given(algorithms=algorithms, min_gain=min_gain or None, seeds=repeats)
     command = shlex.join(["fedgauge", "compare", str(source), *as_flags(options | others)])

@@ -14,6 +14,7 @@ from fedgauge.execution.trial import Trial
 from fedgauge.learners import NetworkLearner
 
 _USABLE_MEMORY = 0.7
+_LARGE_TABLE = 80_000
 
 
 def allowed_cores() -> int:
@@ -33,6 +34,12 @@ def processes_for(trial: Trial, cores: int) -> int:
         return 1
     each, total = peak_memory(), total_memory(torch.device("cpu"))
     return max(1, min(cores, int(_USABLE_MEMORY * total / each)))
+
+
+def is_large_table(trial: Trial) -> bool:
+    """Then workers would each copy the rows, and a round is long enough for threads to share."""
+    federation = trial.sites.gathered()
+    return federation.origin.preprocessing is not None and federation.rows > _LARGE_TABLE
 
 
 def peak_memory() -> int:

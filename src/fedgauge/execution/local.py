@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from fedgauge.engines.engine import Engine
 from fedgauge.engines.threads import torch_threads
-from fedgauge.execution.footprint import allowed_cores, processes_for
+from fedgauge.execution.footprint import allowed_cores, is_large_table, processes_for
 from fedgauge.execution.identity import BUILD
 from fedgauge.execution.stack import TrialStack, divide
 from fedgauge.execution.store import TrialStore, run_and_store
@@ -114,6 +114,8 @@ class LocalBackend:
     def _recruit(self, trial: Trial, spent: float, each: float) -> None:
         """Start workers if much is waiting, or if many short stages have added up to much."""
         if self._workers or self.slots == 1 or not (waiting := self._waiting.qsize()):
+            return
+        if is_large_table(trial):
             return
         foreseen = waiting * each if spent > _GLANCE_SECONDS else 0
         if spent < START_UP_SECONDS and foreseen < 2 * START_UP_SECONDS:

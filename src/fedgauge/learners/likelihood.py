@@ -1,6 +1,7 @@
 """Squared error and log loss with their derivatives. Scores have a line for each output."""
 
 import numpy as np
+from scipy import special
 
 from fedgauge.data.split import Array, Split
 
@@ -35,11 +36,11 @@ def losses(scores: Array, targets: Array) -> Array:
 
 
 def derivatives(scores: Array, targets: Array) -> tuple[Array, Array]:
-    """The first and the second of each row's loss, by each of its scores."""
+    """The first and the second of each row's loss, with a line for each free output."""
     if len(scores) == 1:
         return scores - targets, np.ones_like(scores)
-    chances = _chances(scores)[0]
-    return chances - targets, chances * (1 - chances)
+    chances = special.expit(scores[1:] - scores[0]) if len(scores) == 2 else _chances(scores)[0]
+    return chances - targets[-len(chances) :], chances * (1 - chances)
 
 
 def guesses(rows: Split, outputs: int, otherwise: float = 0.0) -> Array:

@@ -1,10 +1,11 @@
 """Pooled training that is told each row's client: a yardstick for personalization."""
 
 from dataclasses import replace
-from weakref import WeakKeyDictionary
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from fedgauge.data import Federation
 from fedgauge.data.split import Split
 from fedgauge.data.transforms.rebuild import map_splits
 from fedgauge.learners.network import NetworkLearner, TrainedNetwork
@@ -24,22 +25,22 @@ class WithClientIds(NetworkLearner):
         return (int(np.prod(about.input_shape)) + min(len(about.clients), _IDS_TOLD_APART),)
 
     def fit_under(self, sites: Sites, runtime: Runtime) -> TrainedNetwork:
-        if sites not in _WIDENED:
-            _WIDENED[sites] = _with_client_ids(sites)
-        return super().fit_under(_WIDENED[sites], runtime)
+        widened = _WIDENED.get(sites) or _WIDENED.setdefault(sites, _with_client_ids(sites))
+        return super().fit_under(SimulatedSites(widened), runtime)
 
 
-_WIDENED: WeakKeyDictionary[Sites, Sites] = WeakKeyDictionary()
+_WIDENED: WeakValueDictionary[Sites, Federation] = WeakValueDictionary()
+"""Stacked trials must share their rows. Otherwise no copy is kept."""
 
 
-def _with_client_ids(sites: Sites) -> Sites:
+def _with_client_ids(sites: Sites) -> Federation:
     largest = np.argsort(-sites.about.training_rows, kind="stable")[:_IDS_TOLD_APART]
     column = {sites.about.clients[position]: at for at, position in enumerate(np.sort(largest))}
 
     def widen(_: str, split: Split) -> Split:
-        own = split.where(True)
+        own = next(split.pieces())
         ids = np.repeat([column.get(name, -1) for name in own.clients], own.sizes)
         columns = [flat(own.x), ids[:, None] == np.arange(len(column))]
         return replace(own, x=np.concatenate(columns, axis=1, dtype=np.float32))
 
-    return SimulatedSites(map_splits(sites.gathered(), widen))
+    return map_splits(sites.gathered(), widen)

@@ -39,6 +39,8 @@ class Candidate:
     """The other options whose values the user gave; all of those must be tried too."""
     extensible: tuple[str, ...] = ()
     """The options that may go beyond their values, when the best one lies at an end."""
+    trials: int | None = None
+    """In place of the protocol's."""
     simpler: "tuple[Candidate, ...]" = ()
     """Other families of models that it tunes too, and takes if they do best."""
     scout: "Candidate | None" = None

@@ -28,6 +28,9 @@ from fedgauge.sites.sites import Sites
 FOLDS = 5
 HISTORY_SHARES = (0.4, 0.55, 0.7, 0.85)
 """Time-ordered rows form five blocks. Each of the last three is tested on all before it."""
+_ENOUGH_ROWS, _ENOUGH_GROUPS = 20_000, 1000
+"""Of test rows. Further folds would narrow intervals that are narrow already, at a great cost."""
+_LARGE_TABLE = 50_000
 
 Cutter = Callable[[Array], Federation]
 """From each row's part to a federation. A table fits its preprocessing anew for each."""
@@ -92,6 +95,10 @@ class Design:
         return list(dict.fromkeys(seed for fold in self.folds for seed in fold.seeds))
 
     @property
+    def is_large_table(self) -> bool:
+        return self.table is not None and len(self.table) > _LARGE_TABLE
+
+    @property
     def folds_per_seed(self) -> int:
         return sum(self.seeds[0] in fold.seeds for fold in self.folds)
 
@@ -127,7 +134,9 @@ def as_given(federation: Federation, seeds: Sequence[int]) -> Design:
     return Design("split", [fold], federation, units)
 
 
-def for_federation(federation: Federation, seeds: Sequence[int]) -> Design:
+def for_federation(
+    federation: Federation, seeds: Sequence[int], folds: int | None = None
+) -> Design:
     """Its own split if it has test rows, else folds of all its rows."""
     everything = merge_into_training(federation, "validation", "test")
     has_split = federation.test.sizes.any()
@@ -138,7 +147,7 @@ def for_federation(federation: Federation, seeds: Sequence[int]) -> Design:
         return _cut(pool, pool.train, parts)
 
     if not has_split:
-        design = _design(rows, _groups(pool.train), cut, everything, seeds, None)
+        design = _design(rows, _groups(pool.train), cut, everything, seeds, None, folds or FOLDS)
         return design if _can_be_recut(pool) else replace(design, cuts=None)
     if not federation.validation.sizes.any():
         is_held = rows.folds(FOLDS, 0) == 0 if rows.times is None else rows.time_blocks([0.8]) > 0
@@ -180,7 +189,9 @@ def _own_cuts(federation: Federation) -> Cuts:
     return Cuts(Splittable.of(joined), _groups(joined), [parts], cut)
 
 
-def for_table(table: Table, seeds: Sequence[int], *, same_inputs: bool = False) -> Design:
+def for_table(
+    table: Table, seeds: Sequence[int], folds: int | None = None, *, same_inputs: bool = False
+) -> Design:
     """Each fold is preprocessed on its own training rows.
 
     With `same_inputs`, all have the whole table's inputs, as a given model needs.
@@ -196,7 +207,7 @@ def for_table(table: Table, seeds: Sequence[int], *, same_inputs: bool = False) 
 
     parts = None if given is None else given.parts
     groups = None if table.group is None else table.group.values
-    design = _design(table.splittable, groups, cut, whole.federation, seeds, parts)
+    design = _design(table.splittable, groups, cut, whole.federation, seeds, parts, folds)
     return replace(design, table=table)
 
 
@@ -230,6 +241,17 @@ def _parts_by_fold(rows: Splittable, seed: int) -> list[Array]:
     ]
 
 
+def _enough(rows: Splittable, groups: Array | None, by_fold: list[Array]) -> int:
+    """How many of the last folds to test."""
+    is_tested = np.zeros(len(rows.owners), dtype=bool)
+    for count, parts in enumerate(reversed(by_fold), 1):
+        is_tested |= parts == TEST
+        has_groups = groups is None or len(np.unique(groups[is_tested])) >= _ENOUGH_GROUPS
+        if is_tested.sum() >= _ENOUGH_ROWS and has_groups:
+            return count
+    return len(by_fold)
+
+
 def _design(
     rows: Splittable,
     groups: Array | None,
@@ -237,10 +259,14 @@ def _design(
     everything: Federation,
     seeds: Sequence[int],
     given: Array | None,
+    count: int | None,
 ) -> Design:
     """`given` has each row's part, if the data comes with a split."""
     by_seed = {seed: _parts_by_fold(rows, seed) if given is None else [given] for seed in seeds}
     first, by_client = by_seed[seeds[0]], np.argsort(rows.owners, kind="stable")
+    if (count := count or _enough(rows, groups, first)) < len(first):
+        # The last, which with times are the latest. All seeds must test the same rows.
+        by_seed = dict.fromkeys(seeds, first := first[-count:])
     tested = by_client[np.any([parts == TEST for parts in first], axis=0)[by_client]]
 
     def sites(parts: Array) -> Sites:

@@ -17,8 +17,6 @@ from fedgauge.selection.folds import Cuts, Design
 from fedgauge.selection.procedure import Comparison
 from fedgauge.sites.simulated import SimulatedSites
 
-SETS = 5
-"""Of clients, which are left out in turn."""
 SHARES = (0.25, 0.5)
 _BYTES_AT_ONCE = 2**26
 
@@ -50,9 +48,14 @@ class _Refit:
     """For each client."""
 
 
+def _sets(design: Design) -> int:
+    """Of clients, which are left out in turn."""
+    return min(3 if design.is_large_table else 5, len(design.federation.clients))
+
+
 def follow_up_trials(design: Design) -> int:
     """About how many its plans ask for."""
-    folds, sets = design.folds_per_seed, min(SETS, len(design.federation.clients))
+    folds, sets = design.folds_per_seed, _sets(design)
     left_out = sets * folds if design.name == "forward" else sets
     return left_out + 2 * len(SHARES) * folds if design.cuts else 0
 
@@ -74,7 +77,7 @@ class FollowUp:
             return None
         # Dealt in order of size, so that every model has about as many rows.
         by_size = np.argsort(-np.bincount(self._owners, minlength=self._clients), kind="stable")
-        sets, refits = np.argsort(by_size) % SETS, []
+        sets, refits = np.argsort(by_size) % _sets(comparison.design), []
         for number in np.unique(sets[self._owners[self._tested]]):
             if comparison.design.name == "forward":
                 # One model for all of a client's blocks would know the others' future.

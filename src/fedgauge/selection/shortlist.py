@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from fedgauge import models
-from fedgauge.algorithms import Algorithm, FedAvg, FedPer, Pooled, Separate
+from fedgauge.algorithms import IFCA, Algorithm, FedAvg, FedPer, Pooled, Separate
 from fedgauge.algorithms.registry import BUILT_IN
 from fedgauge.errors import FedgaugeError, check_choice, check_count
 from fedgauge.learners import Learner
@@ -51,12 +51,17 @@ SHORT_LIST: dict[str, Options] = {
 """After training alone, one from each family: averaging with fine-tuning, drift correction,
 regularized, partly shared, meta-learning and clustered."""
 
+_STEPS, _BATCH = 16, 32
 _RATES = (0.01, 0.05, 0.25)
 _LOW_RATES = tuple(rate / 10 for rate in _RATES)
 # A client's own rows are neither centred nor scaled, so converging on them takes longer.
 _ALONE = {"momentum": 0.9, "local_steps": 48, "lr": _LOW_RATES}
 _EXTRA_TRIALS = 2
 _MOST_SAMPLED = 200
+_FOR_MANY_ROWS: dict[str, Algorithm | Learner] = {
+    "boosting": Boosting(rate=0.2),
+    "ifca": IFCA(sample=256),
+}
 _UNTUNED = {
     "boosting_pooled": Boosting(depth=5, rate=0.15, smallest_leaf=20, by_site=False, trees=40),
     "boosting_alone": BoostingAlone(depth=5, rate=0.15, smallest_leaf=20, trees=30),
@@ -129,16 +134,23 @@ class Shortlist:
         is_built_in = self._scorer in METRICS[about.task].values()
         return is_built_in or (is_standard and not callable(self.settings.loss))
 
+    @property
+    def _default_rounds(self) -> int:
+        rows = self._about.training_rows
+        if self._design.is_large_table:  # About ten passes over the rows.
+            a_round = min(len(rows), _MOST_SAMPLED) * _STEPS * _BATCH
+            return int(np.clip(round(10 * rows.sum() / a_round, -1), 20, 100))
+        return 20 if np.median(rows) < 1000 and len(self._about.features) < 200 else 100
+
     def _settings(self, *, is_alone: bool) -> tuple[Settings, tuple[float, ...]]:
         """And the rates to try. All clients take equal steps, so that small ones converge."""
         about, given = self._about, self._given
-        is_small = np.median(about.training_rows) < 1000 and len(about.features) < 200
-        check_count("rounds", rounds := given.get("rounds", 20 if is_small else 100))
+        check_count("rounds", rounds := given.get("rounds", self._default_rounds))
         values: dict[str, Any] = {
             "rounds": rounds,
             "lr": _RATES,
-            "local_steps": 16,
-            "batch_size": 32,
+            "local_steps": _STEPS,
+            "batch_size": _BATCH,
             "momentum": 0.5,
             "weight_decay": 0.001,
             "clip": 2.0,
@@ -155,7 +167,10 @@ class Shortlist:
         return Settings(**values), rates
 
     def _candidate(self, label: str, asked: Asked) -> Candidate:
-        if isinstance(method := _resolved(asked), Learner):
+        method = _resolved(asked)
+        if isinstance(asked, str) and self._design.is_large_table:
+            method = _FOR_MANY_ROWS.get(asked, method)
+        if isinstance(method, Learner):
             if isinstance(method, TableLearner) and self._misfit:
                 raise FedgaugeError(f"{label} cannot be compared here. {self._misfit}")
             return self._learner(label, method)
@@ -180,7 +195,9 @@ class Shortlist:
         if isinstance(algorithm, FedPer):  # A linear model has no body to share.
             forms = dict(list(forms.items())[-1:])
         candidate = network_candidate(label, algorithm, settings, forms, {"lr": rates, **free})
-        return replace(candidate, extensible=(*free, *["lr"] * ("lr" not in self._given)))
+        trials = len(rates) if self._design.is_large_table else None
+        extensible = (*free, *["lr"] * ("lr" not in self._given))
+        return replace(candidate, extensible=extensible, trials=trials)
 
     def _references(self) -> Iterator[Candidate]:
         about, train, scout = self._about, self._design.federation.train, self._fedavg
@@ -189,7 +206,7 @@ class Shortlist:
 
         def pooled(label: str, forms: Mapping[str, ModelMaker], **kind: Any) -> Candidate:
             made = network_candidate(label, Pooled(), self.settings, forms, scout.options, **kind)
-            return replace(made, scout=scout, extensible=scout.extensible)
+            return replace(made, scout=scout, extensible=scout.extensible, trials=scout.trials)
 
         yield pooled("pooled", self._models)
         takes_ids = self._traits.inputs.is_floating_point() and (is_regression or train.y.ndim == 1)

@@ -26,6 +26,8 @@ _MOST_REFINEMENTS = 3
 _PROBE_ROUNDS = 10
 _MOST_EXTENSIONS = 3
 """Of each option."""
+_CEILINGS = {"clusters": 8, "depth": 8, "trees": 200}
+"""Each step multiplies the work, and on rows that can be memorized every step seems to gain."""
 _STILL_IMPROVING = 0.005
 
 
@@ -75,7 +77,7 @@ class Protocol:
         if self.search == "grid" or not candidate.options:
             return math.prod(map(len, candidate.options.values()))
         scale = _FACTOR if self.search == "halving" else 1
-        return self.trials or scale * (len(candidate.openings) + _EXTRA_TRIALS)
+        return candidate.trials or self.trials or scale * (len(candidate.openings) + _EXTRA_TRIALS)
 
     def ranked(self, attempts: Iterable[Attempt], model: Model) -> list[Attempt]:
         """Best first, without the diverged. The earlier attempt wins a tie."""
@@ -158,6 +160,8 @@ class Tuned:
         if name not in candidate.extensible:
             return None if is_minor else nearest
         if (is_minor and value == candidate.options[name][0]) or (value, type(value)) == (1, int):
+            return None
+        if nearest and value**2 / nearest > _CEILINGS.get(name, math.inf):
             return None
         # Where the scores have levelled off, a further step would gain still less.
         best, before = (

@@ -49,9 +49,11 @@ def dot(left: Tensor, right: Tensor) -> Tensor:
         return torch.from_numpy(np.vecdot(left.numpy(), right.numpy()))
 
 
-def best_fit(clients: Clients, models: Tensor) -> tuple[Tensor, Tensor]:
+def best_fit(
+    clients: Clients, models: Tensor, rows: Batches | None = None
+) -> tuple[Tensor, Tensor]:
     """Each client's lowest training loss among `models`, and the first model that has it."""
-    losses = torch.stack([clients.loss(model) for model in models])
+    losses = torch.stack([clients.loss(model, rows) for model in models])
     return losses.amin(dim=0), losses.argmin(dim=0)
 
 

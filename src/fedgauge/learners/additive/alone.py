@@ -89,18 +89,26 @@ class _FitOwn(Question[dict[str, Effects]]):
             return [Effects(each[None]) for each in intercepts]
         clients, owners, basis = len(rows), rows.owners, self.basis
         scales = np.where(basis.is_curve, _CURVE_SCALE, 1)[1:]
-        columns, width = basis.columns(rows)[:, 1:] * scales, len(scales)
-        membership = _sparse(owners[:, None], clients)
-        # Centred at each client, the intercept stays near its guess, and the search is short.
-        means = membership.T @ columns / np.maximum(rows.sizes, 1)[:, None]
-        places = owners[:, None] * width + np.arange(width)
         levels, count = basis.levels(rows), int(basis.level_counts.sum()) + 1
         pairs, paired = np.unique(owners[:, None] * count + levels + 1, return_inverse=True)
-        blocks = [
-            _sparse(places, clients * width, columns - means[owners]),
-            _sparse(paired.reshape(levels.shape), len(pairs), levels >= 0),
-        ]
-        solution = self._solve(rows, intercepts, membership, sparse.hstack(blocks, format="csr"))
+        # Each client gets an imagined row at its centre, which smooths as it does for a guess.
+        holders, real, width = np.r_[owners, :clients], slice(len(owners)), len(scales)
+        values = np.zeros((len(holders), 1 + width + levels.shape[1]))
+        places, columns = np.zeros(values.shape, np.int32), values[real, 1 : 1 + width]
+        values[:, 0], places[:, 0] = 1, holders
+        values[real, 1 + width :] = levels >= 0
+        places[real, 1 + width :] = clients * (1 + width) + paired.reshape(levels.shape)
+        places[real, 1 : 1 + width] = np.arange(width)
+        places[real, 1 : 1 + width] += clients + width * owners[:, None]
+        np.multiply(basis.columns(rows)[:, 1:], scales, out=columns)
+        # Centred at each client, the intercept stays near its guess, and the search is short.
+        means = np.array([columns[at].sum(axis=0) for _, at in rows.slices()])
+        means /= np.maximum(rows.sizes, 1)[:, None]
+        columns -= means[owners]
+        ends = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
+        shape = len(values), clients * (1 + width) + len(pairs)
+        design = sparse.csr_array((values.ravel(), places.ravel(), ends), shape)
+        solution = self._solve(rows, intercepts, design)
 
         intercepts, slopes, by_level = np.split(solution, [clients, clients * (1 + width)])
         slopes = slopes.reshape(clients, width, self.outputs)
@@ -110,14 +118,9 @@ class _FitOwn(Question[dict[str, Effects]]):
         own_levels, own_effects = np.split(pairs % count - 1, cuts), np.split(by_level, cuts)
         return list(map(Effects, coefficients, own_levels, own_effects))
 
-    def _solve(
-        self, rows: Split, guessed: Array, membership: sparse.csr_array, design: sparse.csr_array
-    ) -> Array:
-        """The intercepts, and then the coefficients of `design`."""
+    def _solve(self, rows: Split, guessed: Array, design: sparse.csr_array) -> Array:
+        """The coefficients of `design`, whose first columns are the intercepts."""
         clients, outputs, free = len(rows), self.outputs, list(free_outputs(self.outputs))
-        # Each client gets an imagined row at its centre, which smooths as it does for a guess.
-        blocks = [[membership, design], [sparse.eye_array(clients, format="csr"), None]]
-        design = sparse.block_array(blocks, format="csr")
         imagined = guessed.T if outputs == 1 else np.full((outputs, clients), 1 / outputs)
         targets = np.c_[targets_of(rows, outputs), imagined]
         weights = np.r_[np.ones(len(rows.y)), np.full(clients, PSEUDO_COUNT * outputs)]
@@ -125,8 +128,9 @@ class _FitOwn(Question[dict[str, Effects]]):
         solution: Array = np.r_[guessed, np.zeros((design.shape[1] - clients, outputs))]
         scores, start = np.zeros_like(targets), solution[:, free]
         scores[free] = (design @ start).T
-        curvature = weights * derivatives(scores, targets)[1][free].mean(axis=0)
-        units = (design.power(2).T @ curvature + penalties)[:, None] ** -0.5
+        curvature = weights * derivatives(scores, targets)[1].mean(axis=0)
+        squares = sparse.csr_array((design.data**2, design.indices, design.indptr), design.shape)
+        units = (squares.T @ curvature + penalties)[:, None] ** -0.5
         # The search's tolerances are absolute, and a regression's loss has the target's units.
         size = np.sqrt(losses(scores, targets).mean() or 1.0) if outputs == 1 else 1.0
         transposed = design.T
@@ -134,7 +138,7 @@ class _FitOwn(Question[dict[str, Effects]]):
         def objective(moved: Array) -> tuple[float, Array]:
             values = start + size * units * moved.reshape(start.shape)
             scores[free] = (design @ values).T
-            first = derivatives(scores, targets)[0][free] * weights
+            first = derivatives(scores, targets)[0] * weights
             value = weights @ losses(scores, targets) + penalties @ (values**2).sum(axis=1) / 2
             gradient = transposed @ first.T + penalties[:, None] * values
             return value / size**2, (units * gradient).ravel() / size
@@ -145,10 +149,3 @@ class _FitOwn(Question[dict[str, Effects]]):
         )
         solution[:, free] += size * units * found.x.reshape(start.shape)
         return solution
-
-
-def _sparse(places: Array, width: int, values: Array | float = 1.0) -> sparse.csr_array:
-    """A matrix whose rows have `values` at `places`, and zeros elsewhere."""
-    rows, each = places.shape
-    data = np.broadcast_to(values, places.shape).astype(np.float64).ravel()
-    return sparse.csr_array((data, places.ravel(), np.arange(rows + 1) * each), (rows, width))

@@ -137,7 +137,7 @@ class _Information:
     def of(cls, fitted: Additive, rows: Split, model: Model) -> "_Information":
         scores, columns = fitted.predict(rows, model).T, fitted.basis.columns(rows)
         targets = targets_of(rows, len(scores))
-        weights = derivatives(scores, targets)[1][list(free_outputs(len(scores)))]
+        weights = derivatives(scores, targets)[1]
         hessians = np.array([(columns.T * each) @ columns for each in weights])
         return cls(hessians, float(losses(scores, targets).sum()), len(columns))
 

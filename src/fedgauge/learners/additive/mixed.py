@@ -39,7 +39,7 @@ class Mixed(TableLearner):
     sweeps: int = 12
     """The most times that all coefficients and variances are updated."""
     tolerance: float = 0.05
-    """It stops once a sweep moves the rows' log-likelihood by less."""
+    """It stops once a sweep moves the log-likelihood by less, for every 2,000 rows or fewer."""
 
     def __post_init__(self) -> None:
         check_number("dependence", self.dependence, above=0)
@@ -58,7 +58,7 @@ class Mixed(TableLearner):
         own_columns = max(1, min(fitting, linear_columns(about)) * self.slopes)
         fit = _Fit(dialogue, basis, moments, about.outputs, own_columns, self.dependence)
         for _ in range(self.sweeps):
-            if fit.sweep() < self.tolerance:
+            if fit.sweep() < self.tolerance * max(1, moments.rows / 2000):
                 break
         own = dialogue.keep(newton.OwnEffects())
         if about.unseen:

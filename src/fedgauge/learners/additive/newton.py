@@ -31,6 +31,9 @@ class _Fit:
         # gradient and of the block that couples own and shared coefficients.
         self.inverse = self.own_step = self.coupling = np.zeros(0)
 
+    def derivatives(self, output: int) -> list[Array]:
+        return [each[output - len(self.scores)] for each in derivatives(self.scores, self.targets)]
+
     def objective(self, output: int, weight: float, precisions: Array) -> float:
         penalty = (precisions * self.own[output] ** 2).sum() / 2
         return float(weight * losses(self.scores, self.targets).sum() + penalty)
@@ -72,7 +75,7 @@ class AskSystem(Question[System]):
 
     def answer(self, site: Site) -> System:
         fit: _Fit = site.notes["fit"]
-        first, second = (self.weight * d[self.output] for d in derivatives(fit.scores, fit.targets))
+        first, second = (self.weight * each for each in fit.derivatives(self.output))
         columns, own = fit.columns, len(self.precisions)
         hessian = np.zeros((columns.shape[1],) * 2)
         for start in range(0, len(columns), _ROWS_AT_ONCE):
@@ -146,8 +149,8 @@ class LevelSums(Question[Array]):
 
     def answer(self, site: Site) -> Array:
         fit: _Fit = site.notes["fit"]
-        codes, both = fit.levels[:, self.category] + 1, derivatives(fit.scores, fit.targets)
-        return np.array([np.bincount(codes, d[self.output], self.levels + 1)[1:] for d in both])
+        codes, both = fit.levels[:, self.category] + 1, fit.derivatives(self.output)
+        return np.array([np.bincount(codes, each, self.levels + 1)[1:] for each in both])
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ class BinnedRows:
         trees = len(free_outputs(len(targets)))
         self.free = slice(len(targets) - trees, None)
         self.roots = (forest * trees + np.arange(trees)[:, None]).astype(np.int32)
-        self.nodes, self.derivatives = self.roots, [self.scores, self.scores]
+        self.nodes, self.derivatives = self.roots, (self.scores, self.scores)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Histograms(Question[Array]):
             kernels.descend(rows.bins, rows.nodes, rows.scores[rows.free], *vars(level).values())
         if self.starts_trees:
             rows.nodes = rows.roots.copy()
-            rows.derivatives = [each[rows.free] for each in derivatives(rows.scores, rows.targets)]
+            rows.derivatives = derivatives(rows.scores, rows.targets)
         sums = np.zeros((self.slots.max() + 1, self.starts[-1], 3))
         kernels.add_up(rows.bins, self.starts, rows.nodes, self.slots, *rows.derivatives, sums)
         return sums
