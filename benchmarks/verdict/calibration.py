@@ -34,7 +34,7 @@ from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.training.loop import Runtime
 from fedgauge.verdict.assessment import decide
 
-FRESH_ROWS = 20_000
+FRESH_ROWS = 40_000
 LARGE_GAIN = 0.05
 MODELS = ("federated", "shared", "alone")
 

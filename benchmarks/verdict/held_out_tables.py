@@ -27,6 +27,7 @@ def star():
     """First-graders' mathematics scores. Tennessee's Student Teacher Achievement Ratio project."""
     rows = _load("mlmRev", "star").query("gr == '1'")
     features = rows[["cltype", "hdeg", "clad", "exp", "trace", "ses", "sx", "eth", "birthy"]]
+    features["clad"] = "step " + features["clad"]  # Digits among words would pass for typos.
     return rows["sch"], rows["math"], features.assign(teacher=_named(rows["tch"]))
 
 

@@ -60,8 +60,12 @@ def by_analyst(file, metric):
 def by_fedgauge(file, metric):
     started = time.perf_counter()
     summary = fg.compare(file, client="site", target="y", split="part", metric=metric).summary
+    # What validation rows chose, since the verdict's own advice has seen the test rows.
+    is_alone = summary["recommended"] == "separate"
     return {
-        "advice": summary["algorithms"][summary["recommended"]]["score"],
+        "advice": (summary["algorithms"]["separate"] if is_alone else summary["federation"])[
+            "score"
+        ],
         "separate": summary["algorithms"]["separate"]["score"],
         "federation": summary["federation"]["score"],
         "verdict": summary["verdict"],

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from algorithm_cases import assert_same, quadratics, row_of, small_run
@@ -34,9 +36,9 @@ def clusters_of(run, count):
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("participation", [1.0, 0.5])
 @pytest.mark.parametrize("groups", [1, 2, 3])
-@pytest.mark.parametrize("kind", [IFCA, ClusteredFL])
+@pytest.mark.parametrize("kind", [IFCA, partial(IFCA, sample=12), ClusteredFL])
 def test_planted_clusters_are_recovered(kind, groups, participation, seed):
-    algorithm = IFCA(clusters=groups) if kind is IFCA else ClusteredFL()
+    algorithm = ClusteredFL() if kind is ClusteredFL else kind(clusters=groups)
     settings = {"rounds": 60, "lr": 0.1, "participation": participation}
     run = small_run(algorithm, planted(groups, seed), **settings)
     count = CLIENTS + groups

@@ -9,7 +9,7 @@ import pytest
 from study_cases import command, table
 
 import fedgauge as fg
-from fedgauge.selection.shortlist import Shortlist
+from fedgauge.selection import shortlist
 
 QUICK = {"algorithms": ["fedavg"], "rounds": 2, "lr": 0.1, "threads": 1}
 COLUMNS = {"client": "site", "target": "y"}
@@ -107,10 +107,16 @@ ROUTES = {
 @pytest.fixture
 def without_references(monkeypatch):
     """They take most of the time, and have no part in the verdict's intervals."""
-    monkeypatch.setattr(Shortlist, "_references", lambda self: [])
+    monkeypatch.setattr(shortlist.Shortlist, "_references", lambda self: [])
 
 
-@pytest.mark.usefixtures("without_references")
+@pytest.fixture
+def network_alone(monkeypatch):
+    """Trees would learn the copies by heart, and so have another gain."""
+    monkeypatch.setattr(shortlist, "best_alone", lambda network, *_: network)
+
+
+@pytest.mark.usefixtures("without_references", "network_alone")
 @pytest.mark.parametrize("role", ["group", "time"])
 @pytest.mark.parametrize("route", ROUTES)
 def test_copies_of_a_row_narrow_no_interval(route, role, tmp_path):
@@ -198,4 +204,5 @@ def test_personalizing_that_test_rows_show_to_harm_is_not_saved():
     result = fg.compare(frame, split="part", **COLUMNS, **QUICK | {"rounds": 10})
     assert (result.verdict, result.summary["federation"]["model"]) == ("federate", "personal")
     assert "Personalizing does harm" in repr(result)
+    assert result.summary["next_step"].endswith("one global model for all clients.")
     assert set(result.predict(frame)["model"]) == {"global"}

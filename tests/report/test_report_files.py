@@ -24,7 +24,9 @@ def test_every_figure_on_the_page_is_also_a_png_and_a_pdf(small):
 
 def test_csv_files_hold_the_tables_with_gaps_left_empty(small):
     for name, table in small.tables.items():
-        read = pd.read_csv(small.folder / "tables" / f"{name}.csv", dtype={"client": str})
+        read = pd.read_csv(
+            small.folder / "tables" / f"{name}.csv", dtype={"client": str, "class": "string"}
+        )
         pd.testing.assert_frame_equal(read, table, check_dtype=False)
     with (small.folder / "tables" / "algorithms.csv").open() as file:
         assert next(csv.DictReader(file))["global_score"] == ""

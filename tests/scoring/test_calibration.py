@@ -12,9 +12,11 @@ from fedgauge.scoring.calibration import calibration, sums_of
 from fedgauge.scoring.predictions import Predictions
 
 
-def measured(logits, targets, sizes, units=None):
+def measured(logits, targets, sizes, units=None, folds=0):
     units = np.arange(len(targets)) if units is None else units
-    return calibration(sums_of(Predictions(logits, targets, np.array(sizes)), units))
+    return calibration(
+        sums_of(Predictions(logits, targets, np.array(sizes)), units, folds + 0 * units)
+    )
 
 
 @pytest.mark.parametrize("classes", [1, 2, 4])
@@ -48,7 +50,14 @@ def test_calibrated_clients_raise_no_alarm_and_intervals_cover(offset, copies):
         covered += [np.abs(found.observed - found.predicted) <= found.observed_margin]
         covered += [np.abs(found.slope - 1) <= found.slope_margin]
     assert alarms <= 3
-    assert 0.94 < np.mean(covered) < 0.995
+    assert 0.94 < np.mean(covered) < (0.999 if offset else 0.98)
+
+
+def test_a_guess_that_moves_between_folds_has_no_slope():
+    targets, folds = np.random.default_rng(0).integers(2, size=100), np.arange(100) % 5
+    guesses = np.array([targets[folds != fold].mean() for fold in folds])
+    found = measured(special.logit(guesses)[:, None], targets, [100], folds=folds)
+    assert (np.isnan(found.slope[0]), found.is_miscalibrated[0]) == (True, False)
 
 
 @dataclass(frozen=True)
@@ -71,10 +80,11 @@ def test_the_clients_where_the_advice_is_off_are_named():
         }
         return {name: (x[name], y[name].astype(int)) for name in truths}
 
-    federation = fg.Federation.from_arrays(rows(1), rows(1), test := rows(1500))
-    result = fg.compare(federation, algorithms=[Known()], rounds=1, lr=1e-4, threads=1)
+    federation = fg.Federation.from_arrays(rows(300), rows(300), test := rows(1500))
+    untrained = {"model": fg.models.linear(1, 2), "rounds": 1, "lr": 1e-9}
+    result = fg.compare(federation, algorithms=[Known()], threads=1, **untrained)
     summary, found = result.summary, result.tables["calibration"].set_index("client")
-    assert summary["next_step"] == "Use known."
+    assert summary["next_step"] == "Use known, with one global model for all clients."
     assert found["miscalibrated"].to_dict() == {"right": False, "shifted": True, "flat": True}
     assert found.loc["flat", "slope_high"] < 0.7
     assert found.loc["shifted", "predicted"] == pytest.approx(

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from study_cases import table
 
@@ -57,3 +58,33 @@ def test_in_time_order_the_future_never_trains():
         for earlier, later in (days[:2], days[1:]):
             assert (later.min() - earlier.max()).dropna().gt(0).all()
         assert len(fold.tested) == pytest.approx(0.15 * 160, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "roles", "asked", "tested"),
+    [
+        (60_000, {}, None, 2),
+        (100_000, {}, None, 1),
+        (100_000, {}, 3, 3),
+        (100_000, {"group": "tens"}, None, 1),
+        (100_000, {"group": "hundreds"}, None, 5),
+        (100_000, {"time": "order"}, None, 2),
+    ],
+)
+def test_a_large_table_stops_at_enough_test_rows(rows, roles, asked, tested):
+    order = np.arange(rows)
+    frame = pd.DataFrame({"site": order % 2, "y": order / 7, "x": order % 11, "order": order})
+    frame = frame.assign(tens=order // 10, hundreds=order // 100)
+    roles = {
+        "client": "site",
+        "target": "y",
+        "drop": sorted({*frame.columns[3:]} - {*roles.values()}),
+        **roles,
+    }
+    design = for_table(read_table(frame, *roles_and_dialect(**roles)), [0, 1], asked)
+    assert design.folds_per_seed == tested
+    assert len(design.tested) == rows * tested * (15 if "time" in roles else 20) // 100
+    assert "time" not in roles or design.tested.min() == 70_000
+    for seed in (0, 1):
+        places = [fold.tested for fold in design.folds if fold.seeds == (seed,)]
+        assert np.array_equal(np.sort(np.concatenate(places)), np.arange(len(design.tested)))

@@ -77,7 +77,7 @@ def test_a_new_client_gets_the_fit_to_the_others(result, inputs):
     alone = result.summary["algorithms"]["separate"]["score"]
     assert new["gain"] == pytest.approx(alone - expected.mean(), rel=1e-3)
     assert new["worst"]["client"] == "site/2"
-    assert "A new client fares worse than those that trained, and than" in repr(result)
+    assert "A new client fares worse than those that trained, and worse than alone" in repr(result)
     assert f"of {new['score']:.3f} from the global model" in repr(result)
 
 
@@ -160,16 +160,19 @@ def test_a_federations_own_split_and_unseen_clients_are_kept():
     def diverging(trials):
         return [Outcome({}), *(trial.run(Runtime(1)) for trial in trials[1:])]
 
-    assert carry_out(follow_up.new_clients(), diverging) is None
+    with pytest.raises(fg.FedgaugeError, match="a fit diverged"):
+        carry_out(follow_up.new_clients(), diverging)
     assert not any(each.federated for each in carry_out(follow_up.smaller(), diverging))
 
 
 def test_what_cannot_be_measured_is_null():
     assert for_federation(replace(OWN_SPLIT, drift=Drift(2, 1)), [0]).cuts is None
     one_trains = replace(OWN_SPLIT, train=OWN_SPLIT.train.where(OWN_SPLIT.train.owners == 0))
-    for federation, algorithm in ((OWN_SPLIT, "fedper"), (one_trains, "fedavg")):
-        follow_up = followed_up(for_federation(federation, [0]), [algorithm])
-        assert Runner(threads=1).carry_out(follow_up.new_clients()) is None
+    runner = Runner(threads=1)
+    without_global = followed_up(for_federation(OWN_SPLIT, [0]), ["fedper"])
+    assert runner.carry_out(without_global.new_clients()) is None
+    with pytest.raises(fg.FedgaugeError, match="had no rows"):
+        runner.carry_out(followed_up(for_federation(one_trains, [0]), ["fedavg"]).new_clients())
 
 
 def test_a_refit_that_fails_does_not_cost_the_verdict():

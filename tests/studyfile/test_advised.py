@@ -40,7 +40,8 @@ def trained(learner):
 def check(advised, ran, pick):
     """One trial each, of the very learners that `compare` fits for its final models."""
     about = pick.fold.choosing().about
-    assert ran.comparison.contenders.keys() == {"separate", pick.label}
+    rival = advised.comparison.federated if pick.label == "separate" else pick
+    assert ran.comparison.contenders.keys() == {"separate", rival.label}
     for wanted in (advised.comparison.alone, pick):
         (attempt,) = ran.comparison.contenders[wanted.label].tuned.attempts
         learner = wanted.learner_for(about, 0)
@@ -69,7 +70,9 @@ def test_each_of_the_short_list_runs_at_its_chosen_settings(
     for contender in compared.comparison.contenders.values():
         with monkeypatch.context() as patch:
             patch.setattr(Assessment, "advice", contender.pick)
-            (tmp_path / "one.toml").write_text(advised_study(compared, "one", tmp_path / name))
+            (tmp_path / "one.toml").write_text(
+                advised_study(compared, "one", tmp_path / name, "mae")
+            )
         fg.run_study(tmp_path / "one.toml", overrides=["save_models=false"], threads=1)
         check(compared, assessed[-1], contender.pick)
 
@@ -101,3 +104,16 @@ def test_it_says_what_to_supply_where_data_and_code_have_no_file(tmp_path, monke
     learner = assessed[1].comparison.federated.attempt.learner
     assert (learner.algorithm, learner.settings.loss.__name__) == (algorithm, "huber")
     assert {key: getattr(learner.settings, key) for key in options} == options
+
+
+def mean_error(outputs, targets):
+    return (outputs.flatten() - targets.flatten()).abs().mean()
+
+
+def test_it_names_the_users_metric_when_no_network_is_in_it(tmp_path):
+    frame = table(6, 15, 2).assign(part=["train", "validation", "test"] * 30)
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    options = {"algorithms": ["mixed"], "rounds": 1, "lr": 1e-6, "metric": mean_error}
+    fg.compare(path, out=tmp_path / "out", **ROLES, **options)
+    assert "model" not in tomllib.loads((tmp_path / "out/advised.toml").read_text())
+    assert fg.run_study(tmp_path / "out/advised.toml", threads=1).summary["metric"] == "mean_error"

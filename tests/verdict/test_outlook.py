@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 from study_cases import table
 
+import fedgauge as fg
 from fedgauge.data.tables.loading import read_table
 from fedgauge.data.tables.options import roles_and_dialect
 from fedgauge.execution.runner import Runner
@@ -54,8 +55,21 @@ def test_a_close_call_gets_the_rows_and_the_least_gain_that_decide_it(assessment
     assert asking_for(assessment, 0.9 * bar)["verdict"] == "too_close"
 
 
-def test_near_the_bar_no_number_is_given(assessment):
+def test_near_the_bar_it_says_what_four_times_the_data_would_show(assessment):
     summary = asking_for(assessment, assessment.federation_gain.mean)
-    assert summary["outlook"]["more_rows"] is None
+    low, high = assessment.federation_gain.interval
+    shown = summary["min_gain"] + 2.8 * (high - low) / 3.92 / 2
+    assert (summary["outlook"]["more_rows"], summary["outlook"]["more_clients"]) == (300, 30)
+    assert summary["outlook"]["would_show"] == pytest.approx(shown, rel=1e-3)
     assert "no realistic number of rows" in summary["next_step"]
     assert asking_for(assessment, 0)["outlook"]["status"] == "decided"
+
+
+def test_rows_that_were_not_tested_come_before_new_ones():
+    options = {"algorithms": ["mixed"], "rounds": 1, "lr": 0.1, "threads": 1, "folds": 1}
+    frame = table(3, 20, features=1).assign(part=["train", "test"] * 30)
+    result = fg.compare(frame.drop(columns="part"), client="site", target="y", **options)
+    assert (result.verdict, len(result.tables["held_out"])) == ("too_close", 12)
+    assert "--folds 5" in result.summary["next_step"]
+    with pytest.raises(fg.FedgaugeError, match="its own split"):
+        fg.compare(frame, client="site", target="y", split="part", **options)

@@ -15,12 +15,14 @@ from fedgauge.data.tables.options import TABLE_OPTIONS, roles_and_dialect
 from fedgauge.errors import FedgaugeError, check_choice, check_count, check_number
 from fedgauge.learners import Learner
 from fedgauge.learners.plain import plain, plain_fields, shown, without_numpy
+from fedgauge.results.held_out import held_out_table
 from fedgauge.results.result import Result
 from fedgauge.scoring.metrics import MetricChoice, task_implied_by
 from fedgauge.selection.folds import FOLDS, for_federation, for_table
 from fedgauge.selection.follow_up import FollowUp, follow_up_trials
 from fedgauge.selection.shortlist import Asked, Shortlist
 from fedgauge.settings import SETTING_NAMES
+from fedgauge.studyfile.advised import advised_study
 from fedgauge.verdict.assessment import Assessment
 
 if TYPE_CHECKING:
@@ -104,17 +106,23 @@ def compare_in(
             design = for_federation(data, range(seeds), folds)
         if len(design.federation.clients) < 2:
             raise FedgaugeError("the data has a single client, so there is nothing to federate")
+        if folds and design.name == "split":
+            raise FedgaugeError("folds has no use here, since the data has its own split")
         shortlist = Shortlist(design, model, training)
         procedure = shortlist.procedure(algorithms)
         procedure.rehearse()
     used = {**plain(reading), **plain_fields(shortlist.settings), "lr": list(shortlist.rates)}
     del used["seed"]
-    about = {"name": design.federation.origin.name, "command": command, "settings": used}
+    name = design.federation.origin.name
+    about = {"name": name, "command": command, "settings": used}
     space.watcher.expect(procedure.trials + follow_up_trials(design))
     with space.opened():
         assessment = Assessment(space.carry_out(procedure.plan()), min_gain)
         assessment = _followed_up(assessment, space, noted)
-        return space.publish(assessment, about, noted, with_models=True, source=data)
+        advised = None
+        if space.out is not None:
+            advised = advised_study(assessment, name, data, shortlist.settings.metric)
+        return space.publish(assessment, about, noted, True, advised, held_out_table(assessment))
 
 
 def _followed_up(assessment: Assessment, space: Workspace, noted: list[str]) -> Assessment:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from fedgauge.api.tracking import Tracker
 from fedgauge.data import heterogeneity
 from fedgauge.errors import FedgaugeError, FedgaugeWarning, check_count
@@ -16,9 +18,7 @@ from fedgauge.execution.trial import Plan, T
 from fedgauge.execution.watcher import Watcher
 from fedgauge.results.final_models import fit_final_models
 from fedgauge.results.folder import claim
-from fedgauge.results.held_out import held_out_table
 from fedgauge.results.result import Result, write_result
-from fedgauge.studyfile.advised import advised_study
 from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.summary import summarize
 from fedgauge.verdict.tables import tabulate
@@ -75,9 +75,9 @@ class Workspace:
         about: Mapping[str, Any],
         noted: list[str],
         with_models: bool,
-        source: object = None,
+        advised: str | None = None,
+        held_out: pd.DataFrame | None = None,
     ) -> Result:
-        """`source` is the data as `compare` was given it."""
         summary, comparison, models = summarize(assessment, about), assessment.comparison, None
         summary["warnings"] += noted
         try:
@@ -85,7 +85,9 @@ class Workspace:
         except FedgaugeError as error:
             summary["diagnosis"] = None
             summary["warnings"].append(f"The clients' differences were not measured: {error}")
-        tables, advised = dict(tabulate(assessment, summary)), None
+        tables = tabulate(assessment, summary) | (
+            {} if held_out is None else {"held_out": held_out}
+        )
         if with_models:
             self.watcher.working_on("final models", 0)
             try:
@@ -94,10 +96,6 @@ class Workspace:
                 tables |= {} if found is None else {"coefficients": found}
             except FedgaugeError as error:
                 summary["warnings"].append(f"No models were saved: {error}.")
-        if source is not None:
-            if (held_out := held_out_table(assessment)) is not None:
-                tables["held_out"] = held_out
-            advised = advised_study(assessment, about["name"], source) if self._folder else None
         return self.save(Result(summary, tables, None, models, advised))
 
     def save(self, result: Result) -> Result:

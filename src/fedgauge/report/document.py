@@ -6,6 +6,7 @@ import tomli_w
 
 from fedgauge.report.comparison import next_steps, wording
 from fedgauge.report.comparison import tables as comparison
+from fedgauge.report.comparison.coefficients import coefficients_table
 from fedgauge.report.comparison.curves import Curves
 from fedgauge.report.comparison.gains import verdict_figures
 from fedgauge.report.comparison.switch import switch_figures
@@ -38,6 +39,8 @@ def report_files(summary: Summary, tables: Tables) -> Files:
         figures |= switch_figures(summary["switch_curve"])
         figures |= next_steps.figures(summary, tables)
         values |= {"curves": curves, "next_steps": next_steps, "frames": tables}
+        lines = tables.get("coefficients")
+        values["coefficients"] = None if lines is None else coefficients_table(lines)
         page = render("comparison.html", figures, **values)
         latex = {
             "algorithms": as_latex(comparison.scores_table(summary, with_gains=True)),

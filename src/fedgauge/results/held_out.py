@@ -39,7 +39,7 @@ def held_out_table(assessment: Assessment) -> pd.DataFrame | None:
     is_wide = len(kept) * len(design.seeds) * len(classes) > _MOST_PROBABILITIES
 
     def lines_of(at: int, seed: int) -> pd.DataFrame:
-        columns = places | {"seed": seed, "fold": _folds(design, seed)[kept]}
+        columns = places | {"seed": seed, "fold": design.fold_numbers(seed)[kept]}
         columns["target"] = _named(classes, targets) if classes else targets
         chances = {}
         for side, repeats in sides.items():
@@ -74,14 +74,6 @@ def _places(design: Design, tested: Predictions, kept: Indices) -> dict[str, Any
         return {"row": rows - starts_of(design.federation.train.sizes)[owners] + 1, **client}
     file = {"file": _named(table.files.labels, table.files.values[rows])} if table.files else {}
     return {**file, "row": table.lines[rows], **client}
-
-
-def _folds(design: Design, seed: int) -> Indices:
-    """For each tested row, from 1."""
-    numbers = np.zeros(len(design.units), dtype=np.int64)
-    for number, fold in enumerate((each for each in design.folds if seed in each.seeds), 1):
-        numbers[fold.tested] = number
-    return numbers
 
 
 def _named(names: Sequence[str], codes: Array) -> Any:

@@ -135,7 +135,8 @@ class SavedModels:
         if missing := [key for key in _FACTS if key not in facts]:
             raise FedgaugeError(f"{folder / 'models.json'} is damaged: it lacks {missing[0]!r}")
         checksums = facts.get("checksums")
-        has_rows = isinstance(checksums, dict) and _FILES[2] in checksums
+        # Users may remove this file, since it can confirm a guess at a row.
+        has_rows = (folder / _FILES[2]).exists() and _FILES[2] in (checksums or {})
         for path in (folder / name for name in _FILES[: 2 + has_rows]):
             try:
                 content = path.read_bytes()

@@ -42,6 +42,7 @@ class Result:
             client under each algorithm, "rounds" one for each evaluated round, "clients" one for
             each client in those rounds, and "tuning" one for each trial. From `compare`, "held_out"
             has one for each tested row, with what both sides of the verdict predicted for it.
+            "new_clients", "calibration" and "coefficients" are there if they were measured.
         folder: Where the result is saved, or None if it is held only in memory.
     """
 

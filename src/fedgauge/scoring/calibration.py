@@ -22,44 +22,46 @@ _LEAST_VARIANCE = 1e-8
 
 @dataclass(frozen=True)
 class Sums:
-    """All that a client has to tell, with f = (1, p) for a row of probability p and outcome y."""
+    """All that a client has to tell, for rows of probability p and outcome y.
 
-    moments: Array
-    """Σ f fᵀ"""
+    f is (1, p − p̄), with the mean p̄ of the client's rows in that fold. From one fold to the next,
+    p moves against the held-out outcomes, which would tilt the slope.
+    """
+
+    predicted: Array
+    """Σ p"""
+    squares: Array
+    """Σ f²"""
     errors: Array
     """Σ f (y − p)"""
     expected_noise: Array
-    """Σ f fᵀ p (1 − p): the covariance of `errors`, if p is right and rows are independent."""
+    """The most variance that `errors` can have if p is right, when a unit's rows err together."""
     observed_noise: Array
-    """Σ e eᵀ over the `errors` e of its units, which needs neither."""
+    """Σ e² over the `errors` e of its units, which holds also if p is wrong."""
 
 
-def sums_of(given: Predictions, units: Indices) -> Sums:
-    """With the clients in the first axis."""
+def sums_of(given: Predictions, units: Indices, folds: Indices) -> Sums:
+    """With the clients in the last axis."""
     logits = given.outputs.reshape(len(given.targets), -1).astype(np.float64)
     if logits.shape[1] == 1:
         logits = np.c_[np.zeros_like(logits), logits]
     event = np.ones(len(logits), np.int64) if logits.shape[1] == 2 else logits.argmax(axis=1)
     p = special.softmax(logits, axis=1)[np.arange(len(event)), event]
-    f, own_units = np.c_[np.ones_like(p), p], units_of(given.owner, units)
-
-    def total(values: Array, by: Indices, count: int = len(given.sizes)) -> Array:
-        sums = np.zeros((count, *values.shape[1:]))
-        np.add.at(sums, by, values)
-        return sums
-
-    def outer(vectors: Array) -> Array:
-        products: Array = vectors[:, :, None] * vectors[:, None, :]
-        return products
-
-    holders = given.owner[np.unique(own_units, return_index=True)[1]]
-    errors = total(f * ((given.targets == event) - p)[:, None], own_units, len(holders))
-    return Sums(
-        moments=total(outer(f), given.owner),
-        errors=total(errors, holders),
-        expected_noise=total(outer(f) * (p * (1 - p))[:, None, None], given.owner),
-        observed_noise=total(outer(errors), holders),
+    cells, units = units_of(given.owner, folds), units_of(given.owner, units)
+    f = np.array([np.ones_like(p), p - (np.bincount(cells, p) / np.bincount(cells))[cells]])
+    errors, holders = (
+        f * ((given.targets == event) - p),
+        given.owner[np.unique(units, return_index=True)[1]],
     )
+
+    def total(values: Array, owners: Indices = given.owner) -> Array:
+        return np.array([np.bincount(owners, each, len(given.sizes)) for each in values])
+
+    def noise(values: Array) -> Array:
+        return total(np.array([np.bincount(units, each) ** 2 for each in values]), holders)
+
+    expected = noise(np.abs(f) * np.sqrt(p * (1 - p)))
+    return Sums(total(p[None])[0], total(f**2), total(errors), expected, noise(errors))
 
 
 @dataclass(frozen=True)
@@ -80,23 +82,16 @@ class Calibration:
 
 
 def calibration(sums: Sums) -> Calibration:
-    rows = sums.moments[:, 0, 0]
-    predicted = ratio(sums.moments[:, 0, 1], rows)
-    variance = ratio(sums.moments[:, 1, 1], rows) - predicted**2
-    variance[variance < _LEAST_VARIANCE] = np.nan
-
-    def estimate(weights: Array) -> tuple[Array, Array]:
-        """With the larger of two standard errors: few rows or rare events can shrink either."""
-        noises = sums.expected_noise, sums.observed_noise
-        variances = [np.einsum("ci,cij,cj->c", weights, each, weights) for each in noises]
-        return (weights * sums.errors).sum(axis=1), np.sqrt(np.maximum(*variances).clip(0))
-
-    ones = np.ones_like(rows)
-    gap, gap_noise = estimate(np.c_[ratio(ones, rows), 0 * ones])
-    tilt, tilt_noise = estimate(np.c_[-predicted, ones] / (rows * variance)[:, None])
+    rows = sums.squares[0]
+    predicted, variance = ratio(sums.predicted, rows), ratio(sums.squares[1], rows)
+    squares = np.array([rows, sums.squares[1] * (variance > _LEAST_VARIANCE)])
+    gap, tilt = ratio(sums.errors, squares)
+    # The larger of the two, since few rows or rare events can shrink either.
+    deviations = np.sqrt(np.maximum(sums.expected_noise, sums.observed_noise))
+    gap_noise, tilt_noise = ratio(deviations, squares)
     error = np.sqrt(gap**2 + np.nan_to_num(tilt**2 * variance))
     # Two tests at each client, each with two tails.
-    clear = special.ndtri(1 - _FALSE_ALARMS / (4 * max(1, np.count_nonzero(rows))))
+    clear = special.ndtri(1 - _FALSE_ALARMS / (4 * max(1, int(np.count_nonzero(rows)))))
     is_clear = (np.abs(gap) > clear * gap_noise) | (np.abs(tilt) > clear * tilt_noise)
     is_material = error**2 > _MATERIAL**2 * predicted * (1 - predicted)
     usual = special.ndtri((1 + CONFIDENCE) / 2)

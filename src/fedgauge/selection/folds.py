@@ -21,6 +21,7 @@ from fedgauge.data.tables.assignment import assign, dependence_warnings
 from fedgauge.data.tables.client_table import Assignment, Prepared, Table
 from fedgauge.data.transforms.rebuild import map_splits, merge_into_training
 from fedgauge.errors import FedgaugeError
+from fedgauge.execution.footprint import data_bytes
 from fedgauge.scoring.predictions import Predictions
 from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.sites.sites import Sites
@@ -31,6 +32,7 @@ HISTORY_SHARES = (0.4, 0.55, 0.7, 0.85)
 _ENOUGH_ROWS, _ENOUGH_GROUPS = 20_000, 1000
 """Of test rows. Further folds would narrow intervals that are narrow already, at a great cost."""
 _LARGE_TABLE = 50_000
+_BYTES_AT_ONCE = 2**26
 
 Cutter = Callable[[Array], Federation]
 """From each row's part to a federation. A table fits its preprocessing anew for each."""
@@ -89,6 +91,7 @@ class Design:
     """The rows that were cut, if they are a table's."""
     cuts: Cuts | None = None
     """None in a study, under drift, and where clients share rows."""
+    has_untested_folds: bool = False
 
     @property
     def seeds(self) -> list[int]:
@@ -101,6 +104,18 @@ class Design:
     @property
     def folds_per_seed(self) -> int:
         return sum(self.seeds[0] in fold.seeds for fold in self.folds)
+
+    @property
+    def folds_at_once(self) -> int:
+        """Small folds run side by side, which keeps workers busy. Large ones take turns."""
+        return max(1, _BYTES_AT_ONCE // max(1, data_bytes(self.federation)))
+
+    def fold_numbers(self, seed: int) -> Indices:
+        """For each tested row, from 1."""
+        numbers = np.zeros(len(self.units), dtype=np.int64)
+        for number, fold in enumerate((each for each in self.folds if seed in each.seeds), 1):
+            numbers[fold.tested] = number
+        return numbers
 
     def join(self, by_fold: Sequence[Sequence[Predictions | None]]) -> Sequence[Predictions]:
         """From each fold's predictions for its seeds to each seed's for all tested rows.
@@ -135,7 +150,7 @@ def as_given(federation: Federation, seeds: Sequence[int]) -> Design:
 
 
 def for_federation(
-    federation: Federation, seeds: Sequence[int], folds: int | None = None
+    federation: Federation, seeds: Sequence[int], count: int | None = None
 ) -> Design:
     """Its own split if it has test rows, else folds of all its rows."""
     everything = merge_into_training(federation, "validation", "test")
@@ -147,7 +162,7 @@ def for_federation(
         return _cut(pool, pool.train, parts)
 
     if not has_split:
-        design = _design(rows, _groups(pool.train), cut, everything, seeds, None, folds or FOLDS)
+        design = _design(rows, _groups(pool.train), cut, everything, seeds, None, count or FOLDS)
         return design if _can_be_recut(pool) else replace(design, cuts=None)
     if not federation.validation.sizes.any():
         is_held = rows.folds(FOLDS, 0) == 0 if rows.times is None else rows.time_blocks([0.8]) > 0
@@ -264,7 +279,8 @@ def _design(
     """`given` has each row's part, if the data comes with a split."""
     by_seed = {seed: _parts_by_fold(rows, seed) if given is None else [given] for seed in seeds}
     first, by_client = by_seed[seeds[0]], np.argsort(rows.owners, kind="stable")
-    if (count := count or _enough(rows, groups, first)) < len(first):
+    count = count or _enough(rows, groups, first)
+    if is_partial := count < len(first):
         # The last, which with times are the latest. All seeds must test the same rows.
         by_seed = dict.fromkeys(seeds, first := first[-count:])
     tested = by_client[np.any([parts == TEST for parts in first], axis=0)[by_client]]
@@ -287,7 +303,7 @@ def _design(
     overlap = 1 + sum((p == TEST).sum() / np.isin(p, (TRAIN, VALIDATION)).sum() for p in first)
     name = "split" if given is not None else "nested_cv" if rows.times is None else "forward"
     units, cuts = rows.take(tested).scored_units(), Cuts(rows, groups, [*map(settled, first)], cut)
-    return Design(name, folds, everything, units, float(overlap), tested, cuts=cuts)
+    return Design(name, folds, everything, units, float(overlap), tested, None, cuts, is_partial)
 
 
 def _check(has_rows: dict[str, np.bool_]) -> None:

@@ -9,7 +9,7 @@ from fedgauge import _random
 from fedgauge.data import Federation
 from fedgauge.data.split import Array, Indices, starts_of
 from fedgauge.data.splitting.parts import TEST, TRAIN, UNUSED, VALIDATION, Splittable
-from fedgauge.execution.footprint import data_bytes
+from fedgauge.errors import FedgaugeError
 from fedgauge.execution.trial import Plan, Trial, together
 from fedgauge.scoring.predictions import Predictions, Repeats
 from fedgauge.selection.choosing import Pick
@@ -18,7 +18,6 @@ from fedgauge.selection.procedure import Comparison
 from fedgauge.sites.simulated import SimulatedSites
 
 SHARES = (0.25, 0.5)
-_BYTES_AT_ONCE = 2**26
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,7 @@ class FollowUp:
         self._comparison, self._cuts = comparison, cuts
         self._seed, self._owners = comparison.design.seeds[0], cuts.rows.owners
         self._clients = len(comparison.federation.clients)
+        self._at_once = comparison.design.folds_at_once
         by_client = np.argsort(self._owners, kind="stable")
         self._is_tested = np.any([parts == TEST for parts in cuts.parts], axis=0)
         self._tested = by_client[self._is_tested[by_client]]
@@ -94,8 +94,9 @@ class FollowUp:
         train_rows = np.zeros(self._clients, np.int64)
         for refit in refits:
             train_rows[refit.left_out] = (refit.parts == TRAIN).sum()
-        predictions = yield from self._predict(refits)
-        return NewClients(predictions, train_rows) if predictions else None
+        if not (predictions := (yield from self._predict(refits))):
+            raise FedgaugeError("without some clients, a fit diverged or had no rows")
+        return NewClients(predictions, train_rows)
 
     def _without(self, left_out: Array, pick: Pick, parts: Array, tested: Array) -> list[_Refit]:
         is_new, groups = left_out[self._owners], self._cuts.groups
@@ -126,10 +127,6 @@ class FollowUp:
         training = np.flatnonzero(parts == TRAIN)
         parts[training[~_kept(self._cuts.rows.take(training), share, self._seed)]] = UNUSED
         return _Refit(pick, parts)
-
-    @property
-    def _at_once(self) -> int:
-        return max(1, _BYTES_AT_ONCE // max(1, data_bytes(self._comparison.federation)))
 
     def _predict(self, refits: Sequence[_Refit]) -> Plan[Repeats]:
         """For all tested rows, or for none: a mean without the failures would flatter."""

@@ -9,7 +9,6 @@ from typing import Any
 
 from fedgauge._explaining import explained
 from fedgauge.data import Federation
-from fedgauge.execution.footprint import data_bytes
 from fedgauge.execution.trial import Plan, together
 from fedgauge.learners.learner import Role
 from fedgauge.scoring.metrics import Scorer
@@ -25,9 +24,6 @@ from fedgauge.selection.choosing import (
 from fedgauge.selection.folds import Design, Fold
 from fedgauge.selection.one_fold import FORM_TRIALS, FoldResult, FoldRun
 from fedgauge.selection.tuning import Attempt, Protocol, Tuned
-
-_BYTES_AT_ONCE = 2**26
-"""Small folds run side by side, which keeps workers busy. Large ones take turns."""
 
 
 @dataclass(frozen=True)
@@ -121,8 +117,7 @@ class Procedure:
         def run(fold: Fold) -> Plan[FoldResult]:
             return FoldRun(fold, self.protocol).plan(self._runnable, with_curve=fold is folds[0])
 
-        at_once = max(1, _BYTES_AT_ONCE // max(1, data_bytes(self.design.federation)))
-        return self._join((yield from together(run, folds, at_once)))
+        return self._join((yield from together(run, folds, self.design.folds_at_once)))
 
     def _join(self, results: list[FoldResult]) -> Comparison:
         """Scores come from what each fold chose. The advice is what most folds chose."""

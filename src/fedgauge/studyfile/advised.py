@@ -18,7 +18,7 @@ from fedgauge.algorithms.registry import BUILT_IN
 from fedgauge.learners import Learner, NetworkLearner
 from fedgauge.learners.plain import field_values, plain, shown
 from fedgauge.results.model_files import describe_architecture
-from fedgauge.scoring.metrics import METRICS, Metric
+from fedgauge.scoring.metrics import METRICS, Metric, MetricChoice
 from fedgauge.selection.choosing import Pick
 from fedgauge.settings import CutShort, Participation, Settings
 from fedgauge.sites.simulated import SimulatedSites
@@ -34,30 +34,37 @@ _HEADING = (
 )
 
 
-def advised_study(assessment: Assessment, name: str, source: object) -> str | None:
-    """None if everything diverged. `source` is the data as `compare` was given it."""
+def advised_study(
+    assessment: Assessment, name: str, source: object, metric: MetricChoice
+) -> str | None:
+    """None if everything diverged. `source` and `metric` are as `compare` was given them."""
     if (advice := assessment.advice) is None:
         return None
-    return _Writer(assessment, advice).text(name, source)
+    return _Writer(assessment, advice).text(name, source, metric)
 
 
 class _Writer:
     def __init__(self, assessment: Assessment, advice: Pick) -> None:
         self._assessment, self._comparison = assessment, assessment.comparison
         self._advice, self._notes = advice, [_HEADING]
-        picks = {pick.label: pick for pick in (advice, self._comparison.alone) if pick}
+        # A study of training alone would have nothing to compare it with.
+        alone = self._comparison.alone
+        rival = self._comparison.federated if advice.label == "separate" else alone
+        picks = {pick.label: pick for pick in (advice, rival) if pick}
         about = SimulatedSites(self._comparison.federation).about
         self._learners = {label: p.learner_for(about, p.attempt.seed) for label, p in picks.items()}
         self._networks = [n for n in self._learners.values() if isinstance(n, NetworkLearner)]
 
-    def text(self, name: str, source: object) -> str:
+    def text(self, name: str, source: object, metric: MetricChoice) -> str:
         if self._advice.model == "global":
             self._notes.append("The advice is to use the global model, without personalizing.")
+        if self._advice.label == "separate":
+            self._notes.append("The advice is `separate`. The other entry is its best rival.")
         study = {
             "format": FORMAT,
             "name": name,
             "seeds": self._comparison.design.seeds,
-            "metric": self._metric(),
+            "metric": self._metric(metric),
             "min_gain": self._assessment.min_gain,
             "data": self._data(source),
         }
@@ -73,11 +80,12 @@ class _Writer:
         comments = "#\n".join("".join(f"# {line}\n" for line in lines) for lines in notes)
         return f"{comments}\n{tomli_w.dumps(_without_none(plain(study)))}"
 
-    def _metric(self) -> str:
+    def _metric(self, own: MetricChoice) -> str:
         scorer = self._comparison.scorer
         if scorer in METRICS[self._comparison.federation.task].values():
             return scorer.name
-        own = self._networks[0].settings.metric if self._networks else None
+        if isinstance(own, Metric):
+            self._notes.append("A study finds out for itself which way your metric runs.")
         return self._code(own.function if isinstance(own, Metric) else own, "metric")
 
     def _data(self, source: object) -> Keys:
@@ -104,7 +112,7 @@ class _Writer:
         built = [describe_architecture(each.model, shape) for each in self._networks]
         if built[0] != built[-1] and None not in built:
             self._notes.append(
-                "A study has one model, so `separate` gets this one. Its settings were chosen for "
+                "A study has one model, so both get this one. The second entry was tuned for "
                 f"{'an MLP' if (built[-1] or {}).get('hidden') else 'a linear model'}."
             )
         if (found := built[0]) is None or found["outputs"] != self._comparison.federation.outputs:

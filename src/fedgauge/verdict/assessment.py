@@ -132,7 +132,9 @@ class Assessment:
             or len(comparison.federation.class_names) < 2
         ):
             return None
-        return calibration(sums_of(rows, comparison.design.units[: len(rows.targets)]))
+        design, own = comparison.design, slice(len(rows.targets))
+        folds = design.fold_numbers(design.seeds[0])
+        return calibration(sums_of(rows, design.units[own], folds[own]))
 
 
 def gain_figures(gain: Gain | None) -> dict[str, Any]:

@@ -14,6 +14,10 @@ from fedgauge.verdict.sentences import (
 )
 
 _CLIENTS_NAMED = 5
+_MODELS = {
+    "global": "one global model for all clients",
+    "personal": "a personal model for each client",
+}
 
 
 def explain(summary: Summary) -> list[str]:
@@ -29,31 +33,41 @@ def next_step(summary: Summary) -> str:
     if not _has_gain(summary):
         return _why_no_gain(summary)[1]
     if summary["verdict"].startswith("federate"):
-        return f"Use {_plan(summary)}."
+        return f"Use {_plan(summary['advice'])}, with {_MODELS[summary['advice']['model']]}."
     if summary["federation"]["still_improving"]:
-        return "Repeat this with more rounds (--rounds), since federated training had not finished."
+        option = "training.rounds" if "study" in summary else "--rounds"
+        return f"Repeat this with more rounds ({option}), since training had not finished."
     if summary["verdict"] == "train_alone":
         return f"Let each client use its own {family_alone(summary) or 'model'}."
     return _to_decide(summary)
 
 
 def _to_decide(summary: Summary) -> str:
-    outlook, metric, least = summary["outlook"], summary["metric"], summary["min_gain"]
+    outlook, metric = summary["outlook"], summary["metric"]
+    if outlook["status"] == "untested_folds":
+        return "Repeat this with --folds 5, which tests more of the rows that you have."
     if (bar := outlook["train_alone_above"]) is None:
         return "Gather more test rows: there are too few for an interval."
-    settled = f"with --min-gain {bar:g} the verdict is already to train alone."
-    if outlook["status"] == "within_reach":
-        side = "federating" if summary["federation"]["gain"] > least else "training alone"
-        return (
-            f"About {counted(outlook['more_rows'], 'more row')}, from "
-            f"{counted(outlook['more_clients'], 'more client')} like these, would probably decide "
-            f"it for {side}, if the gain is as measured. Or raise the bar: {settled}"
-        )
+    option = f"--set min_gain={bar:g}" if "study" in summary else f"--min-gain {bar:g}"
+    settled = f"with {option} the verdict is already to train alone."
     ask = f"Ask whether a gain of at most {format_amount(bar, metric)} is worth having: {settled}"
     if outlook["status"] == "unknown":
         return ask
-    near = "what you asked for" if least else "zero"
-    return f"{ask} The gain is so near {near} that no realistic number of rows would decide it."
+    rows = (
+        f"{counted(outlook['more_rows'], 'more row')}, from "
+        f"{counted(outlook['more_clients'], 'more client')} like these,"
+    )
+    if outlook["status"] == "out_of_reach":
+        return (
+            f"{ask} About {rows} would probably show a gain of "
+            f"{format_amount(outlook['would_show'], metric)} or more. If it is as measured, no "
+            "realistic number of rows would decide it."
+        )
+    side = "federating" if outlook["would_show"] > summary["min_gain"] else "training alone"
+    return (
+        f"About {rows} would probably decide it for {side}, if the gain is as measured. Or raise "
+        f"the bar: {settled}"
+    )
 
 
 def _has_gain(summary: Summary) -> bool:
@@ -85,15 +99,14 @@ def _gain(summary: Summary) -> str:
     )
 
 
-def _plan(summary: Summary) -> str:
-    federation = summary["federation"]
-    length = f" for {counted(federation['rounds'], 'round')}" if federation["in_rounds"] else ""
-    return f"{federation['algorithm']}{length}"
+def _plan(pick: Summary) -> str:
+    length = f" for {counted(pick['rounds'], 'round')}" if pick["in_rounds"] else ""
+    return f"{pick['algorithm']}{length}"
 
 
 def _grounds(summary: Summary) -> str | None:
     metric, federation, least = summary["metric"], summary["federation"], summary["min_gain"]
-    chose_alone, plan = summary["recommended"] == "separate", _plan(summary)
+    chose_alone, plan = summary["recommended"] == "separate", _plan(federation)
     bar = f"the {format_amount(least, metric)} that you asked for"
     if summary["verdict"] == "train_alone":
         shortfall = f"gains less than {bar}" if least else "does worse than training alone"
@@ -133,11 +146,11 @@ def _newcomer(summary: Summary) -> str | None:
         f"{format_score(worst['taking_part'])}"
     )
     if change["interval"] and change["interval"][1] < 0:
-        also = ", and than training alone" * bool(new["interval"] and new["interval"][1] < 0)
+        also = ", and worse than alone" * bool(new["interval"] and new["interval"][1] < 0)
         return (
             f"A new client fares worse than those that trained{also}. Left out of training, "
             f"clients get a mean {metric_name(metric)} of {format_score(new['score'])} from the "
-            f"global model, a gain of {with_interval(change, metric)} over taking part. "
+            f"global model, in place of {format_score(summary['federation']['score'])}. "
             f"At worst, {at_worst}."
         )
     if harmed := new["harmed_clients"]:
@@ -164,15 +177,14 @@ def _personalizing(summary: Summary) -> str | None:
         return None
     change = with_interval(figures, summary["metric"])
     if figures["interval"] and figures["interval"][1] < 0:
-        saved = " The global model is what is saved." * (summary["verdict"] == "federate")
-        return f"Personalizing does harm: against the best global model it gains {change}.{saved}"
+        return f"Personalizing does harm: against the best global model it gains {change}."
     if not summary["verdict"].startswith("federate"):
         return None
     if summary["verdict"] == "federate_and_personalize":
         return f"Personal models beat the best global model by {change}."
     if is_personal:
         return f"Personalizing is optional: against the best global model it gains {change}."
-    return "One global model serves all clients; personalizing had no clear lead on validation."
+    return "Personalizing had no clear lead on validation rows."
 
 
 def _losers(summary: Summary) -> str:
@@ -185,14 +197,13 @@ def _losers(summary: Summary) -> str:
 
 def _references(summary: Summary) -> str | None:
     """A reference is as good as the advice unless it is shown to be worse."""
-    advises_alone = summary["verdict"] == "train_alone" or (
-        summary["verdict"] == "too_close" and summary["recommended"] == "separate"
-    )
+    advises_alone = summary["advice"]["algorithm"] == "separate"
+    itself = advises_alone and summary["method"]["model"]["alone"]
     better: list[str] = []
     level: list[str] = []
     for label, entry in {**summary["algorithms"], **summary["references"]}.items():
         interval = (entry if advises_alone else entry["versus_federation"])["interval"]
-        if entry["role"] == "reference" and interval and interval[1] >= 0:
+        if entry["role"] == "reference" and label != itself and interval and interval[1] >= 0:
             aside = f" (which is {POOLED_BOOSTING_IS})" * (label == "boosting_pooled")
             (better if interval[0] > 0 else level).append(REFERENCE_NAMES.get(label, label) + aside)
     groups = (("Better still", better), ("As good, within the noise", level))

@@ -18,46 +18,52 @@ POWER = 0.8
 """The chance of a decision that the rows are to give, if the true gain is the measured one."""
 MOST_GROWTH = 20
 """Beyond so many times the data, the figure would be neither realistic nor more than noise."""
+_GROWTH_OTHERWISE = 4
 _LADDER = (1, 1.5, 2, 3, 4, 5, 7, 10)
 
 
 def outlook(assessment: Assessment) -> dict[str, Any] | None:
     if (gain := assessment.federation_gain) is None:
         return None
-    federation = assessment.comparison.federation
-    status, more_clients, more_rows = "unknown", None, None
+    design, bar = assessment.comparison.design, assessment.min_gain
+    found: dict[str, Any] = dict.fromkeys(("status", "more_clients", "more_rows", "would_show"))
     if assessment.verdict != "too_close":
-        status = "decided"
+        found["status"] = "decided"
+    elif design.has_untested_folds:
+        found["status"] = "untested_folds"
     # If all clients are scored on the same rows, further clients add no test row.
-    elif gain.interval and not federation.test.is_shared:
-        growth = growth_to_decide(gain.mean, gain.interval, assessment.min_gain)
-        status = "within_reach" if growth <= MOST_GROWTH else "out_of_reach"
-        if status == "within_reach":
-            clients = len(federation.clients)
-            rows = sum(len(split.y) for split in federation.parts.values())
-            more_clients = _coarse((growth - 1) * clients)
-            more_rows = int(float(f"{more_clients * rows / clients:.2g}"))
-    return {
-        "status": status,
-        "more_clients": more_clients,
-        "more_rows": more_rows,
-        "train_alone_above": _just_above(gain.interval[1]) if gain.interval else None,
-        "by_size": _by_size(assessment),
-    }
+    elif gain.interval is None or design.federation.test.is_shared:
+        found["status"] = "unknown"
+    else:
+        growth = growth_to_decide(gain.mean, gain.interval, bar)
+        found |= {"status": "within_reach", "would_show": gain.mean}
+        if growth > MOST_GROWTH:
+            growth = _GROWTH_OTHERWISE
+            shown = bar + _decisive(gain.interval) / growth**0.5
+            found |= {"status": "out_of_reach", "would_show": shown}
+        clients = len(design.federation.clients)
+        rows = sum(len(split.y) for split in design.federation.parts.values())
+        more = _coarse((growth - 1) * clients)
+        found |= {"more_clients": more, "more_rows": int(float(f"{more * rows / clients:.2g}"))}
+    above = _just_above(gain.interval[1]) if gain.interval else None
+    return found | {"train_alone_above": above, "by_size": _by_size(assessment)}
 
 
 def growth_to_decide(gain: float, interval: tuple[float, float], min_gain: float) -> float:
     """By what factor the number of clients must grow."""
-    if gain == min_gain:
-        return math.inf
+    return math.inf if gain == min_gain else (_decisive(interval) / (gain - min_gain)) ** 2
+
+
+def _decisive(interval: tuple[float, float]) -> float:
+    """How far from the bar a true gain must lie for intervals this wide to decide it."""
     deciding = special.ndtri((1 + CONFIDENCE) / 2)
-    deviation = (interval[1] - interval[0]) / 2 / deciding
-    return float(((deciding + special.ndtri(POWER)) * deviation / (gain - min_gain)) ** 2)
+    return float((1 + special.ndtri(POWER) / deciding) * (interval[1] - interval[0]) / 2)
 
 
 def _coarse(count: float) -> int:
-    unit = 10 ** math.floor(math.log10(max(count, 1)))
-    return math.ceil(unit * min(_LADDER, key=lambda step: abs(math.log(step * unit / count))))
+    unit: int = 10 ** math.floor(math.log10(max(count, 1)))
+    nearest: float = min(_LADDER, key=lambda step: abs(math.log(step * unit / count)))
+    return math.ceil(unit * nearest)
 
 
 def _just_above(value: float) -> float:

@@ -22,7 +22,7 @@ def summarize(assessment: Assessment, about: Mapping[str, Any]) -> dict[str, Any
     """`about` holds the name, the command and the resolved settings."""
     comparison = assessment.comparison
     federation, origin = comparison.federation, comparison.federation.origin
-    recommended = comparison.recommended
+    recommended, advice = comparison.recommended, _pick(assessment.advice)
     summary = {
         "format": FORMAT,
         "version": __version__,
@@ -39,6 +39,7 @@ def summarize(assessment: Assessment, about: Mapping[str, Any]) -> dict[str, Any
         "min_gain": assessment.min_gain,
         "recommended": recommended.label if recommended else None,
         "recommendation": _pick(recommended),
+        "advice": advice and advice | {"score": assessment.score(assessment.advised_test)},
         "federation": _federation(assessment),
         "personalization": {
             "global_score": assessment.score(comparison.global_test),
@@ -75,6 +76,7 @@ def _method(comparison: Comparison) -> dict[str, Any]:
         "refit": design.folds[0].refitting is not None,
         "match": protocol.match,
         "round": "best" if protocol.best_round else "last",
+        "chosen_by": (protocol.chooser.smooth or protocol.scorer).name,
         "model": {side: pick.tuned.form if pick else None for side, pick in sides.items()},
     }
 

@@ -12,8 +12,6 @@ from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.by_client import calibration_table, new_clients_table
 
 TABLES = ("algorithms", "gains", "rounds", "clients", "tuning")
-OPTIONAL_TABLES = ("new_clients", "calibration")
-"""Absent where they were not measured, as in a sweep or an older folder."""
 _COSTS = ("rounds", "gradient_evaluations", "bytes_sent")
 _COUNTS = ("round", "gradient_evaluations", "personalization_gradient_evaluations", "bytes_sent")
 

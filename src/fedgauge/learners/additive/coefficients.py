@@ -78,6 +78,8 @@ def _terms(basis: Basis) -> Iterator[tuple[str, str, Array]]:
         if not feature.indicators:
             meaning = "mean slope of a curve" if len(own) > 1 else "slope"
             yield feature.name, meaning, unit[own[0]] * slope[own[0]] / feature.scale
+        elif feature.levels:
+            yield feature.name, f"{feature.levels:,} levels, not listed", unit[0] * np.nan
         elif len(own) == 1:
             yield feature.indicators[0], "against otherwise", unit[own[0]]
         elif len(own):

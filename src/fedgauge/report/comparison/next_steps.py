@@ -3,6 +3,8 @@
 Older results lack these keys and tables, and then nothing is drawn.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -125,7 +127,11 @@ def _calibration_figure(clients: pd.DataFrame) -> Figure | None:
         axes.vlines(
             own["predicted"], *ends, ink, lw=1.4 if is_few else 0.6, rasterized=is_crowd, zorder=1.5
         )
-        look = {"color": colour, "ms": 6 if is_few else 3, "label": f"{len(own):,} {name}"}
+        look: dict[str, Any] = {
+            "color": colour,
+            "ms": 6 if is_few else 3,
+            "label": f"{len(own):,} {name}",
+        }
         axes.plot(own["predicted"], own["observed"], marker, rasterized=is_crowd, **look)
     shown = clients[["predicted", "observed_low", "observed_high"]].to_numpy()
     limits = shown.min() - 0.02, shown.max() + 0.02
