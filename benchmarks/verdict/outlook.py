@@ -85,7 +85,8 @@ def main():
         for name in TABLES
     }
     if arguments.step == "summarize":
-        return summarize(planned)
+        summarize(planned)
+        return
     for path, (name, draw) in planned.items():
         if not path.exists():
             table = pd.read_csv(table_file(name, arguments.cache), dtype={"site": str})

@@ -122,6 +122,7 @@ def test_coefficients_are_those_of_least_squares_in_the_columns_units(algorithm)
 RULES = {
     "guess": lambda x, noise: noise,
     "linear": lambda x, noise: x.sum(axis=1) + noise,
+    "curves": lambda x, noise: 1.5 * abs(x).sum(axis=1) + 0.3 * noise,
     "boosting": lambda x, noise: 5.0 * ((x[:, 0] > 0.5) & (x[:, 1] > -0.5)) + 0.1 * noise,
 }
 
@@ -132,7 +133,9 @@ def test_a_client_alone_takes_the_family_that_suits_its_rule(family):
     frame["y"] = RULES[family](frame.filter(like="x").to_numpy(), noise)
     summary = fg.compare(split(frame), algorithms=["fedavg"], **QUICK).summary
     assert summary["method"]["model"]["alone"] == family
-    assert summary["algorithms"]["separate"]["score"] < (0.7 if family == "boosting" else 1.1)
+    assert summary["algorithms"]["separate"]["score"] < {"boosting": 0.7, "curves": 0.4}.get(
+        family, 1.1
+    )
 
 
 def test_noise_at_sites_far_apart_is_no_reason_to_federate():
@@ -155,3 +158,21 @@ def test_a_grid_goes_on_past_its_best_end_unless_the_user_gave_it(monkeypatch):
     rate, edges = chosen()
     assert (rate >= 0.01, edges) == (True, [])
     assert chosen(lr=[1e-4, 1e-3]) == (1e-3, ["lr"])
+
+
+@pytest.mark.parametrize("role", ["group", "time"])
+def test_few_groups_or_moments_do_not_leave_a_client_guessing(role):
+    frame = table(2, 300, features=1, opposed=True).assign(unit=np.arange(600) // 30 % 10 + 0.5)
+    frame["y"] += np.random.default_rng(1).normal(size=600)
+    options = {key: QUICK[key] for key in QUICK if key != "split"}
+    summary = fg.compare(frame, algorithms=["mixed"], **options, **{role: "unit"}).summary
+    assert summary["algorithms"]["separate"]["score"] == pytest.approx(1.25**0.5, rel=0.08)
+    assert not summary["verdict"].startswith("federate")
+
+
+def test_a_fold_does_not_mirror_a_tiny_clients_classes():
+    """Labels are coin tosses, so a client's own majority is right half the time, and no more."""
+    frame = table(200, 10, features=1).assign(y=np.random.default_rng(1).random(2000) > 0.5)
+    options = {key: QUICK[key] for key in QUICK if key != "split"}
+    summary = fg.compare(frame, algorithms=["fedavg"], **options).summary
+    assert summary["references"]["guess"]["score"] == pytest.approx(0.5, abs=0.04)

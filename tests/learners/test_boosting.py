@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from table_cases import SitesApart, federation, rows
@@ -62,3 +63,14 @@ def test_bins_found_from_counts_are_about_equal_even_for_a_skewed_column():
     assert np.bincount(skewed.searchsorted(data.train.x[:, 0])) == pytest.approx([200] * 20, abs=30)
     counts = frame["b"].value_counts().sort_index()
     assert list(np.bincount(steps.searchsorted(data.train.x[:, 1]))) == list(counts)
+
+
+def test_an_unseen_client_finds_its_own_level():
+    frame = rows(sites=9, each=150)
+    frame["y"] += 20 * (frame["site"] == 8)
+    sites = SimulatedSites(federation(frame, unseen_clients=["8"]))
+    fitted, newcomer = Boosting(trees=60).fit(sites), sites.gathered().unseen.train
+    errors = fitted.predict(newcomer, "personal").ravel() - newcomer.y.ravel()
+    assert abs(errors.mean()) * sites.gathered().target_scale.scale < 0.5
+    saved = fitted.module("8")(torch.tensor(newcomer.x)).numpy()
+    assert saved == pytest.approx(fitted.predict(newcomer, "personal"), abs=1e-4)

@@ -5,6 +5,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge
 from table_cases import SitesApart, federation, rows
 
+import fedgauge as fg
 from fedgauge.learners.additive.coefficients import coefficient_table
 from fedgauge.learners.additive.mixed import Mixed
 from fedgauge.sites.simulated import SimulatedSites
@@ -100,3 +101,11 @@ def test_a_perfect_rule_and_wild_inputs_give_finite_scores(task):
         assert (found.argmax(axis=1) == data.train.y).mean() > 0.99
     else:
         assert found.ravel() == pytest.approx(data.train.y.ravel(), abs=1e-3)
+
+
+def test_a_target_far_from_zero_keeps_its_level():
+    rng = np.random.default_rng(0)
+    own = {str(at): (rng.normal(size=(50, 1)), 1e5 + rng.normal(size=50)) for at in range(4)}
+    sites = SimulatedSites(fg.Federation.from_arrays(own, task="regression"))
+    found = Mixed().fit(sites).predict(sites.gathered().train, "global")
+    assert sites.gathered().target_scale.restore(found) == pytest.approx(1e5, abs=1)

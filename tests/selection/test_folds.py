@@ -67,7 +67,7 @@ def test_in_time_order_the_future_never_trains():
         (100_000, {}, None, 1),
         (100_000, {}, 3, 3),
         (100_000, {"group": "tens"}, None, 1),
-        (100_000, {"group": "hundreds"}, None, 5),
+        (100_000, {"group": "hundreds"}, None, 3),
         (100_000, {"time": "order"}, None, 2),
     ],
 )

@@ -18,7 +18,7 @@ from fedgauge.learners.plain import plain, plain_fields, shown, without_numpy
 from fedgauge.results.held_out import held_out_table
 from fedgauge.results.result import Result
 from fedgauge.scoring.metrics import MetricChoice, task_implied_by
-from fedgauge.selection.folds import FOLDS, for_federation, for_table
+from fedgauge.selection.folds import FOLDS, for_federation, for_table, needs_even_classes
 from fedgauge.selection.follow_up import FollowUp, follow_up_trials
 from fedgauge.selection.shortlist import Asked, Shortlist
 from fedgauge.settings import SETTING_NAMES
@@ -92,6 +92,7 @@ def compare_in(
     reading = {name: value for name, value in options.items() if name in TABLE_OPTIONS}
     training = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
     algorithms = [algorithms] if isinstance(algorithms, str | Algorithm | Learner) else algorithms
+    by_class = needs_even_classes(training.get("metric"))
     space.watcher.working_on("preparing", 0)
     with noting_warnings() as noted:
         if not isinstance(data, Federation):
@@ -99,11 +100,13 @@ def compare_in(
                 raise FedgaugeError("a table needs target, the column to predict (--target COL)")
             task = reading.get("task") or task_implied_by(training.get("metric"))
             table = read_table(data, *roles_and_dialect(**reading | {"task": task}))
-            design = for_table(table, range(seeds), folds, same_inputs=model is not None)
+            design = for_table(
+                table, range(seeds), folds, by_class=by_class, same_inputs=model is not None
+            )
         elif stray := next(iter(reading), None):
             raise FedgaugeError(f"{stray} is for tables, but the data is a Federation")
         else:
-            design = for_federation(data, range(seeds), folds)
+            design = for_federation(data, range(seeds), folds, by_class=by_class)
         if len(design.federation.clients) < 2:
             raise FedgaugeError("the data has a single client, so there is nothing to federate")
         if folds and design.name == "split":

@@ -31,14 +31,14 @@ def features_of(federation: Federation) -> tuple[Feature, ...]:
     fitted = Preprocessing.from_json(stored) if stored else None
     if fitted is None or len(fitted.input_names) != width:
         return tuple(Feature(f"input {at}", at) for at in range(width))
-    features, start = [], 0
+    features, start, has_codes = [], 0, federation.train.levels is not None
     for encoder in fitted.encoders:
         names = tuple(encoder.input_names)
         if isinstance(encoder, Scaler):
             features.append(Feature(encoder.name, start, scale=encoder.scale or 1.0))
             features += [Feature(name, start + 1, (name,)) for name in names[1:]]
         else:
-            place = {label: at for at, label in enumerate(encoder.levels)}
+            place = {label: at for at, label in enumerate(encoder.levels) if has_codes}
             codes = tuple(place[label] for label, _ in encoder.shares) if place else ()
             features.append(Feature(encoder.name, start, names, levels=len(place), codes=codes))
         start += len(names)

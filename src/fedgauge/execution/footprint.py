@@ -14,7 +14,8 @@ from fedgauge.execution.trial import Trial
 from fedgauge.learners import NetworkLearner
 
 _USABLE_MEMORY = 0.7
-_LARGE_TABLE = 80_000
+LARGE_TABLE = 50_000
+"""Rows."""
 
 
 def allowed_cores() -> int:
@@ -37,9 +38,8 @@ def processes_for(trial: Trial, cores: int) -> int:
 
 
 def is_large_table(trial: Trial) -> bool:
-    """Then workers would each copy the rows, and a round is long enough for threads to share."""
     federation = trial.sites.gathered()
-    return federation.origin.preprocessing is not None and federation.rows > _LARGE_TABLE
+    return federation.origin.preprocessing is not None and federation.rows > LARGE_TABLE
 
 
 def peak_memory() -> int:

@@ -25,6 +25,7 @@ from fedgauge.training.loop import Runtime
 
 START_UP_SECONDS = 3.0
 """About what a worker takes to import PyTorch. Meanwhile, this process trains on."""
+_FEW_CORES = 4
 _GLANCE_SECONDS = 0.3
 """Of training, before its pace is trusted."""
 
@@ -115,7 +116,8 @@ class LocalBackend:
         """Start workers if much is waiting, or if many short stages have added up to much."""
         if self._workers or self.slots == 1 or not (waiting := self._waiting.qsize()):
             return
-        if is_large_table(trial):
+        # Workers would each copy its rows, and a few threads can share its long rounds instead.
+        if self.slots <= _FEW_CORES and is_large_table(trial):
             return
         foreseen = waiting * each if spent > _GLANCE_SECONDS else 0
         if spent < START_UP_SECONDS and foreseen < 2 * START_UP_SECONDS:

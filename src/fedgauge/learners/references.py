@@ -34,8 +34,7 @@ _WIDENED: WeakValueDictionary[Sites, Federation] = WeakValueDictionary()
 
 
 def _with_client_ids(sites: Sites) -> Federation:
-    largest = np.argsort(-sites.about.training_rows, kind="stable")[:_IDS_TOLD_APART]
-    column = {sites.about.clients[position]: at for at, position in enumerate(np.sort(largest))}
+    column = sites.about.largest(_IDS_TOLD_APART)
 
     def widen(_: str, split: Split) -> Split:
         own = next(split.pieces())

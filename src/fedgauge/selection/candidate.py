@@ -9,10 +9,11 @@ from torch import nn
 
 from fedgauge.algorithms import Algorithm, Separate
 from fedgauge.errors import FedgaugeError
-from fedgauge.learners import ALONE, Learner, NetworkLearner
+from fedgauge.learners import Learner, NetworkLearner
 from fedgauge.learners.learner import Role, Setting
 from fedgauge.learners.network import role_of
 from fedgauge.learners.plain import field_values
+from fedgauge.learners.table_learner import TableLearner
 from fedgauge.settings import Settings
 from fedgauge.sites.sites import Overview
 
@@ -90,14 +91,16 @@ def learner_candidate(
     return Candidate(label, learner.role, forms, options, is_baseline=is_baseline)
 
 
-def best_alone(network: Candidate, about: Overview, metric: str) -> Candidate:
+def best_alone(
+    network: Candidate, families: Mapping[str, TableLearner], about: Overview, metric: str
+) -> Candidate:
     """Training alone, with every other family of models that a site could fit by itself."""
     simpler = []
-    for form, learner in ALONE.items():
+    for form, learner in families.items():
         if not learner.obstacle(about) and (form != "guess" or metric not in _NEEDING_A_RANKING):
             options = default_options(learner, Settings())
             family = learner_candidate(network.label, learner, Settings(), options, form)
-            simpler.append(replace(family, extensible=tuple(options)))
+            simpler.append(replace(family, extensible=tuple(options), trials=network.trials))
     # The linear family is solved exactly, so it need not also be trained as a network.
     forms = {k: v for k, v in network.forms.items() if not any(k in f.forms for f in simpler)}
     return replace(network, forms=forms or network.forms, scout=None, simpler=tuple(simpler))

@@ -14,6 +14,9 @@ from fedgauge.selection.folds import Fold
 from fedgauge.selection.tuning import Attempt, Tuned
 from fedgauge.sites.sites import Overview
 
+_FLEXIBILITY: dict[str | None, float] = {"guess": 0, "linear": 0.25, "curves": 0.6}
+"""Shares of a clear lead. The first step is small, or a plain baseline would flatter federating."""
+
 
 @dataclass(frozen=True, eq=False)
 class Pick:
@@ -59,12 +62,12 @@ def mean_of(scores: Iterable[float | None]) -> float | None:
     return float(np.mean(known)) if known else None
 
 
-def noise(score: float, units: int) -> float:
+def noise(score: float, units: float) -> float:
     """Roughly the standard error of the difference between two good models' scores."""
     return 0.3 * abs(score) / math.sqrt(units)
 
 
-def clear_lead(score: float, units: int) -> float:
+def clear_lead(score: float, units: float) -> float:
     """What a model that was tuned on the same rows must gain over one with little to tune.
 
     On a few dozen rows, the best of many tries leads by luck far more than `noise` allows for.
@@ -77,7 +80,7 @@ def mean_merit(merits: Iterable[float]) -> float:
     return -math.inf if mean is None else mean
 
 
-def best(picks: Iterable[Pick | None], units: int) -> Pick | None:
+def best(picks: Iterable[Pick | None], units: float) -> Pick | None:
     """Of the federated ones. Ties go to FedAvg and then by name, never by the order given."""
     rivals = [pick for pick in picks if pick and pick.tuned.candidate.role == "federated"]
     rivals.sort(key=lambda pick: (pick.label != "fedavg", pick.label))
@@ -86,29 +89,27 @@ def best(picks: Iterable[Pick | None], units: int) -> Pick | None:
     return simpler_unless_beaten(mixed, leader, units, clear_lead)
 
 
-def global_or_personal(global_: Pick | None, personal: Pick | None, units: int) -> Pick | None:
+def global_or_personal(global_: Pick | None, personal: Pick | None, units: float) -> Pick | None:
     """The mixed model has itself estimated how far to personalize, down to not at all."""
     if personal and personal.is_mixed:
         return simpler_unless_beaten(personal, global_, units, clear_lead)
     return simpler_unless_beaten(global_, personal, units)
 
 
-def best_family(families: Sequence[Tuned], units: int) -> Tuned:
-    """The first unless it is clearly beaten; then likewise the second; else the best."""
-    merits = [max(each.merit() for each in tuned.attempts) for tuned in families]
-    if max(merits) == -math.inf:
+def best_family(families: Sequence[Tuned], units: float) -> Tuned:
+    """The more a family can fit by luck, the more it must lead by."""
+    merits = {tuned: max(each.merit() for each in tuned.attempts) for tuned in families}
+    if (most := max(merits.values())) == -math.inf:
         return families[-1]
-    lead, needed = max(merits) - np.array(merits[:2]), clear_lead(max(merits), units)
-    # A baseline that is too plain would make federation look good, so the first gives way sooner.
-    kept = np.flatnonzero(lead <= needed * np.array([0.5, 1])[: len(lead)])
-    return families[kept[0] if len(kept) else merits.index(max(merits))]
+    lead = clear_lead(most, units)
+    return max(families, key=lambda each: merits[each] - lead * _FLEXIBILITY.get(each.form, 1))
 
 
 def simpler_unless_beaten(
     simple: Pick | None,
     other: Pick | None,
-    units: int,
-    margin: Callable[[float, int], float] = noise,
+    units: float,
+    margin: Callable[[float, float], float] = noise,
 ) -> Pick | None:
     """`other` is the best of many, so a lead within the noise of `units` rows is mostly luck."""
     if simple is None or other is None or simple.validation is None:
@@ -122,13 +123,13 @@ def consensus(by_fold: Sequence[Pick | None]) -> Pick | None:
         return None
 
     def ballot(pick: Pick) -> list[str | None]:
-        return [pick.label, pick.tuned.form, *map(repr, pick.attempt.setting.items())]
+        return [pick.label, pick.model, pick.tuned.form, *map(repr, pick.attempt.setting.items())]
 
     votes = Counter(item for pick in picks for item in ballot(pick))
 
-    def support(pick: Pick) -> tuple[int, int, float]:
-        label, form, *setting = (votes[item] for item in ballot(pick))
-        return label, form, sum(setting) / max(len(setting), 1)
+    def support(pick: Pick) -> tuple[int, int, int, float]:
+        label, model, form, *setting = (votes[item] for item in ballot(pick))
+        return label, model, form, sum(setting) / max(len(setting), 1)
 
     most = max(map(support, picks))
     favourites = sorted((p for p in picks if support(p) == most), key=lambda pick: pick.rounds)

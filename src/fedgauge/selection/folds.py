@@ -21,7 +21,8 @@ from fedgauge.data.tables.assignment import assign, dependence_warnings
 from fedgauge.data.tables.client_table import Assignment, Prepared, Table
 from fedgauge.data.transforms.rebuild import map_splits, merge_into_training
 from fedgauge.errors import FedgaugeError
-from fedgauge.execution.footprint import data_bytes
+from fedgauge.execution.footprint import LARGE_TABLE, data_bytes
+from fedgauge.scoring.metrics import MetricChoice
 from fedgauge.scoring.predictions import Predictions
 from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.sites.sites import Sites
@@ -29,9 +30,8 @@ from fedgauge.sites.sites import Sites
 FOLDS = 5
 HISTORY_SHARES = (0.4, 0.55, 0.7, 0.85)
 """Time-ordered rows form five blocks. Each of the last three is tested on all before it."""
-_ENOUGH_ROWS, _ENOUGH_GROUPS = 20_000, 1000
+_ENOUGH_ROWS, _ENOUGH_UNITS = 20_000, 1000
 """Of test rows. Further folds would narrow intervals that are narrow already, at a great cost."""
-_LARGE_TABLE = 50_000
 _BYTES_AT_ONCE = 2**26
 
 Cutter = Callable[[Array], Federation]
@@ -99,7 +99,7 @@ class Design:
 
     @property
     def is_large_table(self) -> bool:
-        return self.table is not None and len(self.table) > _LARGE_TABLE
+        return self.table is not None and len(self.table) > LARGE_TABLE
 
     @property
     def folds_per_seed(self) -> int:
@@ -138,6 +138,15 @@ def _joined(pieces: list[tuple[Indices, Predictions]]) -> Predictions:
     return Predictions(outputs, targets, np.sum([each.sizes for _, each in pieces], axis=0))
 
 
+def needs_even_classes(metric: MetricChoice) -> bool:
+    """Whether each fold should get an even share of a client's classes, as AUC and the like need.
+
+    Test rows then mirror the training rows. By accuracy or log loss, that would flatter a small
+    client's own model by several points.
+    """
+    return metric not in (None, "accuracy", "log_loss")
+
+
 def as_given(federation: Federation, seeds: Sequence[int]) -> Design:
     """A study's design: one fold, whose models train on the training rows alone, as in papers."""
     if not federation.test.sizes.any():
@@ -150,13 +159,17 @@ def as_given(federation: Federation, seeds: Sequence[int]) -> Design:
 
 
 def for_federation(
-    federation: Federation, seeds: Sequence[int], count: int | None = None
+    federation: Federation,
+    seeds: Sequence[int],
+    count: int | None = None,
+    *,
+    by_class: bool = False,
 ) -> Design:
     """Its own split if it has test rows, else folds of all its rows."""
     everything = merge_into_training(federation, "validation", "test")
     has_split = federation.test.sizes.any()
     pool = federation if has_split else replace(everything, unseen=None)
-    rows = Splittable.of(pool.train, has_classes=pool.task == "classification")
+    rows = Splittable.of(pool.train, has_classes=by_class and pool.task == "classification")
 
     def cut(parts: Array) -> Federation:
         return _cut(pool, pool.train, parts)
@@ -205,7 +218,12 @@ def _own_cuts(federation: Federation) -> Cuts:
 
 
 def for_table(
-    table: Table, seeds: Sequence[int], folds: int | None = None, *, same_inputs: bool = False
+    table: Table,
+    seeds: Sequence[int],
+    count: int | None = None,
+    *,
+    by_class: bool = False,
+    same_inputs: bool = False,
 ) -> Design:
     """Each fold is preprocessed on its own training rows.
 
@@ -222,7 +240,8 @@ def for_table(
 
     parts = None if given is None else given.parts
     groups = None if table.group is None else table.group.values
-    design = _design(table.splittable, groups, cut, whole.federation, seeds, parts, folds)
+    rows = table.splittable if by_class else replace(table.splittable, classes=None)
+    design = _design(rows, groups, cut, whole.federation, seeds, parts, count)
     return replace(design, table=table)
 
 
@@ -256,13 +275,13 @@ def _parts_by_fold(rows: Splittable, seed: int) -> list[Array]:
     ]
 
 
-def _enough(rows: Splittable, groups: Array | None, by_fold: list[Array]) -> int:
+def _enough(rows: Splittable, by_fold: list[Array]) -> int:
     """How many of the last folds to test."""
     is_tested = np.zeros(len(rows.owners), dtype=bool)
     for count, parts in enumerate(reversed(by_fold), 1):
         is_tested |= parts == TEST
-        has_groups = groups is None or len(np.unique(groups[is_tested])) >= _ENOUGH_GROUPS
-        if is_tested.sum() >= _ENOUGH_ROWS and has_groups:
+        units = len(np.unique(rows.units[is_tested]))
+        if is_tested.sum() >= _ENOUGH_ROWS and units >= _ENOUGH_UNITS:
             return count
     return len(by_fold)
 
@@ -279,7 +298,7 @@ def _design(
     """`given` has each row's part, if the data comes with a split."""
     by_seed = {seed: _parts_by_fold(rows, seed) if given is None else [given] for seed in seeds}
     first, by_client = by_seed[seeds[0]], np.argsort(rows.owners, kind="stable")
-    count = count or _enough(rows, groups, first)
+    count = count or _enough(rows, first)
     if is_partial := count < len(first):
         # The last, which with times are the latest. All seeds must test the same rows.
         by_seed = dict.fromkeys(seeds, first := first[-count:])

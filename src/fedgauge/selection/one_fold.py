@@ -31,7 +31,7 @@ FORM_TRIALS = 2
 class FoldResult:
     """It holds none of the fold's inputs. What diverged at every setting is absent."""
 
-    validation_units: int
+    validation_units: float
     tuned: dict[str, Tuned] = field(default_factory=dict)
     picks: dict[tuple[str, Model], Pick] = field(default_factory=dict)
     tests: dict[tuple[str, Model], list[Predictions | None]] = field(default_factory=dict)

@@ -16,9 +16,7 @@ from fedgauge.scoring.predictions import MODELS, Repeats
 from fedgauge.selection.candidate import Candidate
 from fedgauge.selection.choosing import (
     Pick,
-    best,
     consensus,
-    global_or_personal,
     simpler_unless_beaten,
 )
 from fedgauge.selection.folds import Design, Fold
@@ -126,8 +124,7 @@ class Procedure:
         units = sum(result.validation_units for result in results[: design.folds_per_seed])
         alone = everyone[self.candidates[0]].pick
         best_global = consensus([result.best_global for result in results])
-        best_personal = best((each.pick for each in everyone.values()), units)
-        federated = global_or_personal(best_global, best_personal, units)
+        federated = consensus([result.best_federated for result in results])
         return Comparison(
             design=design,
             protocol=protocol,

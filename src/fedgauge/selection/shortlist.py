@@ -58,6 +58,7 @@ _LOW_RATES = tuple(rate / 10 for rate in _RATES)
 _ALONE = {"momentum": 0.9, "local_steps": 48, "lr": _LOW_RATES}
 _EXTRA_TRIALS = 2
 _MOST_SAMPLED = 200
+_ALONE_FOR_MANY_ROWS = ALONE | {"boosting": BoostingAlone(rate=0.2)}
 _FOR_MANY_ROWS: dict[str, Algorithm | Learner] = {
     "boosting": Boosting(rate=0.2),
     "ifca": IFCA(sample=256),
@@ -106,7 +107,8 @@ class Shortlist:
         candidates = [self._candidate(label, each) for label, each in found.items()]
         has_rival = any(isinstance(_resolved(each), TableLearner) for each in asked)
         if not self._misfit and (has_rival or not self._has_own_model):
-            candidates[0] = best_alone(candidates[0], self._about, self._scorer.name)
+            families = _ALONE_FOR_MANY_ROWS if self._design.is_large_table else ALONE
+            candidates[0] = best_alone(candidates[0], families, self._about, self._scorer.name)
         if with_references:
             references = [each for each in self._references() if each.label not in found]
             candidates += [replace(each, is_shown_apart=True) for each in references]
@@ -122,6 +124,8 @@ class Shortlist:
         """Why the learners for tables cannot stand beside the networks here, if they cannot."""
         if not self._about.has_plain_targets or self._form.ignored is not None:
             return "It needs one target a row."
+        if self._design.federation.drift:
+            return "It cannot follow a drift from round to round."
         if not self._scores_any_model:
             return "The metric is for your model's outputs."
         return "It cannot take your loss or class weights." if self._misfit_loss else None

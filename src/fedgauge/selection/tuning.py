@@ -26,7 +26,7 @@ _MOST_REFINEMENTS = 3
 _PROBE_ROUNDS = 10
 _MOST_EXTENSIONS = 3
 """Of each option."""
-_CEILINGS = {"clusters": 8, "depth": 8, "trees": 200}
+_CEILINGS = {"clusters": 8, "depth": 8, "trees": 540}
 """Each step multiplies the work, and on rows that can be memorized every step seems to gain."""
 _STILL_IMPROVING = 0.005
 
@@ -128,7 +128,7 @@ class Entrant:
         return max(1, int(rounds * yardstick / cost)) if cost and yardstick else rounds
 
 
-@dataclass
+@dataclass(eq=False)
 class Tuned:
     candidate: Candidate
     form: str | None
@@ -160,8 +160,6 @@ class Tuned:
         if name not in candidate.extensible:
             return None if is_minor else nearest
         if (is_minor and value == candidate.options[name][0]) or (value, type(value)) == (1, int):
-            return None
-        if nearest and value**2 / nearest > _CEILINGS.get(name, math.inf):
             return None
         # Where the scores have levelled off, a further step would gain still less.
         best, before = (
@@ -233,7 +231,7 @@ def _beyond(tuned: Tuned, entrant: Entrant, name: str, best: Setting) -> Setting
     """One more step past the end at which the best value lies, if the learner allows it."""
     if not (nearest := tuned.neighbour(name, best)):
         return None
-    step = best[name] ** 2 / nearest
+    step = min(best[name] ** 2 / nearest, _CEILINGS.get(name, math.inf))
     value = max(1, round(step)) if type(best[name]) is int else float(f"{step:.2g}")
     try:
         entrant.learner(setting := {**best, name: value})

@@ -42,7 +42,8 @@ class SimulatedSites(Sites):
             input_shape=federation.input_shape,
             outputs=federation.outputs,
             training_rows=federation.train.sizes,
-            validation_units=federation.validation.unit_count,
+            validation_units=(federation.validation.unit_count * len(federation.validation.y))
+            ** 0.5,
             features=features_of(federation),
             has_plain_targets=_has_plain_targets(federation),
         )

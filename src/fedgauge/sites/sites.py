@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 from torch import nn
 
 from fedgauge.algorithms.core import Algorithm
@@ -34,11 +35,17 @@ class Overview:
     """One for each class, or for each regression target."""
     training_rows: Indices
     """Of each of `clients`."""
-    validation_units: int
-    """Validation rows in all, counting those that depend on one another as one."""
+    validation_units: float
+    """What the validation rows are worth. With groups or moments, it lies between their number
+    and that of the rows."""
     features: tuple[Feature, ...]
     has_plain_targets: bool
     """Whether a row has one number, or one label out of at least two."""
+
+    def largest(self, count: int) -> dict[str, int]:
+        """The training clients with the most rows, numbered from 0."""
+        places = np.sort(np.argsort(-self.training_rows, kind="stable")[:count])
+        return {self.clients[place]: number for number, place in enumerate(places)}
 
 
 class Sites(ABC):
@@ -58,6 +65,10 @@ class Sites(ABC):
     def ask(self, question: Question[Answer]) -> Answer:
         """The sum of the training clients' answers."""
         return self.dialogue().ask(question)
+
+    def keep(self, question: Question[dict[str, Answer]]) -> dict[str, Answer]:
+        """What each client, unseen or not, works out and keeps for itself."""
+        return self.dialogue().keep(question) | self.dialogue("unseen").keep(question)
 
     @abstractmethod
     def enrol(

@@ -75,7 +75,7 @@ def procedure_of(study: Study) -> Procedure:
     # Else a learner for tables could win by its kind of model, and not by federating.
     used = [table.get("use", label) for label, table in study.algorithms.items()]
     if any(name in used for name in TOGETHER) and "use" not in study.algorithms.get("separate", {}):
-        candidates[0] = best_alone(candidates[0], sites.about, scorer.name)
+        candidates[0] = best_alone(candidates[0], ALONE, sites.about, scorer.name)
     return Procedure(design, candidates, protocol)
 
 

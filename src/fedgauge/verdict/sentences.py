@@ -25,6 +25,7 @@ POOLED_BOOSTING_IS = (
 FAMILY_NAMES = {
     "guess": "majority or mean guess",
     "linear": "linear model",
+    "curves": "additive model",
     "boosting": "boosted trees",
     "mlp": "neural network",
 }

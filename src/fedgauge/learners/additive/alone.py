@@ -26,7 +26,6 @@ from fedgauge.sites.statistics import AskMoments
 _ROWS_AT_ONCE = 4096
 _CURVE_SCALE = 0.3
 """A curve's coefficients are penalized as if its columns were so much smaller."""
-_MOST_CURVED_COLUMNS = 200
 _MOST_VALUES = 100_000_000
 
 
@@ -40,13 +39,13 @@ class Guess(AloneLearner):
 
 @dataclass(frozen=True)
 class LinearAlone(AloneLearner):
-    """Each client's own ridge or logistic regression, with a curve for each number if asked."""
+    """Each client's own ridge or logistic regression."""
 
     penalty: float = 10.0
-    curves: bool = False
 
     name = "linear_alone"
-    grid: ClassVar = {"penalty": (10.0, 1.0, 100.0), "curves": (False, True)}
+    grid: ClassVar = {"penalty": (10.0, 1.0, 100.0)}
+    curved_columns: ClassVar[int] = 0
 
     def __post_init__(self) -> None:
         check_number("penalty", self.penalty, above=0)
@@ -56,16 +55,26 @@ class LinearAlone(AloneLearner):
         return bool(values * len(free_outputs(about.outputs)) > _MOST_VALUES)
 
     def fit(self, sites: Sites) -> Additive:
-        curved = _MOST_CURVED_COLUMNS * self.curves
-        return _fitted(sites, sites.about.features, self.penalty, curved)
+        return _fitted(sites, sites.about.features, self.penalty, self.curved_columns)
+
+
+@dataclass(frozen=True)
+class CurvesAlone(LinearAlone):
+    """With a curve for each number too. Its best penalty is far from that of straight lines."""
+
+    name = "curves_alone"
+    curved_columns = 200
+
+    def obstacle(self, about: Overview) -> str | None:
+        has_numbers = not all(each.indicators for each in about.features)
+        return super().obstacle(about) if has_numbers else "It needs a column of numbers."
 
 
 def _fitted(sites: Sites, features: tuple[Feature, ...], penalty: float, curved: int) -> Additive:
     dialogue, outputs = sites.dialogue(), sites.about.outputs
     moments = dialogue.ask(AskMoments())
     basis = Basis.of(features, dialogue, moments, curved)
-    question = _FitOwn(basis, outputs, penalty, moments.mean[-1])
-    own = dialogue.keep(question) | sites.dialogue("unseen").keep(question)
+    own = sites.keep(_FitOwn(basis, outputs, penalty, moments.mean[-1]))
     nothing_shared = Effects(np.zeros((len(basis.inputs), outputs)))
     return Additive(basis, nothing_shared, own, has_global_model=False, penalty=penalty)
 

@@ -17,7 +17,7 @@ from fedgauge.sites.statistics import AskMoments, Moments
 
 _MOST_WORK, _CURVED_WORK, _SLOPE_WORK = 3e10, 3e9, 3e8
 """Multiplications a sweep: in all, up to which numbers get curves, and for the clients' slopes."""
-_MOST_VALUES = 2e7
+_MOST_VALUES, _MOST_CHANCES = 2e7, 5e7
 _MOST_HALVINGS = 10
 _FLAT = 1e-4
 """The penalty on the shared intercept, which only keeps a class without rows finite."""
@@ -46,6 +46,9 @@ class Mixed(TableLearner):
         check_count("sweeps", self.sweeps)
 
     def is_too_large(self, about: Overview) -> bool:
+        # Each class's step works out the chances of all classes anew.
+        if about.training_rows.sum() * about.outputs**2 > _MOST_CHANCES:
+            return True
         return linear_columns(about) > _affordable(about, _MOST_WORK, 4 * _MOST_VALUES)
 
     def fit(self, sites: Sites) -> Additive:
@@ -109,7 +112,7 @@ class _Fit:
             *((places[self._levels][own], 0.1) for own in self._categories),
         ]
         self._families = [(at, Variances(terms[at], start, self._unit)) for at, start in families]
-        self._precisions = np.full(len(terms), _FLAT / self._unit)
+        self._precisions = np.full(len(terms), _FLAT / (self._unit + self._coefficients[0, 0] ** 2))
         self._clients = dialogue.ask(newton.Start(basis, self.shared, own_columns))
 
     @property

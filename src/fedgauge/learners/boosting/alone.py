@@ -30,16 +30,15 @@ class BoostingAlone(TreeLearner, AloneLearner):
     trees: int = 20
 
     name = "boosting_alone"
-    grid: ClassVar = {"trees": (20, 60), "depth": (3, 5)}
+    grid: ClassVar = {"trees": (20, 60), "depth": (3, 6)}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("trees", self.trees)
 
     def fit(self, sites: Sites) -> "_Forests":
-        about, dialogue = sites.about, sites.dialogue()
-        question = _FitOwn(self, about.features, about.outputs, dialogue.ask(AskMoments()).mean[-1])
-        return _Forests(dialogue.keep(question) | sites.dialogue("unseen").keep(question))
+        about, mean = sites.about, sites.ask(AskMoments()).mean[-1]
+        return _Forests(sites.keep(_FitOwn(self, about.features, about.outputs, mean)))
 
 
 @dataclass(frozen=True)

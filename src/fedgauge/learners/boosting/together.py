@@ -1,7 +1,7 @@
 """Boosting over all sites' rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, Self
 
@@ -18,7 +18,7 @@ from fedgauge.learners.boosting.model import (
     ordered_inputs,
 )
 from fedgauge.learners.learner import Fitted
-from fedgauge.learners.likelihood import free_outputs, guesses_from, targets_of
+from fedgauge.learners.likelihood import derivatives, free_outputs, guesses_from, targets_of
 from fedgauge.learners.table_learner import TableLearner
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.scoring.predictions import Model
@@ -30,6 +30,7 @@ _CHECKS = (5, 10, 15, 22, 33, 50, 75, 110, 160, 240, 360, 540)
 """The rounds after which validation rows are scored. Two without a real gain end the fit."""
 _REAL_GAIN = 0.001
 _UNVALIDATED_ROUNDS = 100
+_OFFSET_RIDGE = 3.0
 _MOST_VALUES = 30_000_000
 
 
@@ -71,13 +72,16 @@ class Boosting(TreeLearner):
         return replace(self, trees=round_)
 
     def fit(self, sites: Sites) -> "Boosted":
+        fitted = self._grown(sites)
+        return replace(fitted, offsets=sites.keep(_OwnOffsets(fitted))) if self.by_site else fitted
+
+    def _grown(self, sites: Sites) -> "Boosted":
         about, dialogue = sites.about, sites.dialogue()
         moments = dialogue.ask(AskMoments())
         bins = int(np.clip(moments.rows**0.5, 16, MOST_BINS // 2))
         cuts = bin_edges(dialogue, moments, ordered_inputs(about.features), bins)
         binning = Binning.of(about.features, [edges for edges, _ in cuts])
-        largest = np.argsort(-about.training_rows, kind="stable")[: (MOST_BINS - 1) * self.by_site]
-        codes = {about.clients[at]: code for code, at in enumerate(np.sort(largest), 1)}
+        codes = {name: at + 1 for name, at in about.largest((MOST_BINS - 1) * self.by_site).items()}
         base = guesses_from(dialogue.ask(_TargetSums(about.outputs)), np.array([moments.rows]))
         dialogue.ask(_Start(binning, codes, base))
         counts, trees = np.r_[binning.counts, len(codes) + 1], len(free_outputs(about.outputs))
@@ -113,12 +117,18 @@ class Boosted(Fitted):
     has_global_model: bool = True
     rounds: int = 1
     bytes_sent: int | None = None
+    offsets: Mapping[str, Array] = field(default_factory=dict)
+    """What those others add to their scores, since trees cannot tell them apart."""
 
     def predict(self, rows: Split, model: Model) -> Array:
-        return self.forest.scores(rows.x, _codes_of(rows, self.codes))
+        scores = self.forest.scores(rows.x, _codes_of(rows, self.codes))
+        for client, own in rows.slices() if self.offsets else ():
+            scores[own] += self.offsets.get(client, 0)
+        return scores
 
     def module(self, client: str | None) -> BoostedTrees:
-        return self.forest.module(self.codes.get(client or "", 0))
+        forest = replace(self.forest, base=self.forest.base + self.offsets.get(client or "", 0))
+        return forest.module(self.codes.get(client or "", 0))
 
 
 def _codes_of(rows: Split, codes: Mapping[str, int]) -> Indices:
@@ -145,3 +155,20 @@ class _Start(Question[int]):
         targets = targets_of(rows, len(self.base))
         site.notes["binned"] = BinnedRows(bins, targets, self.base, 0 * rows.owners)
         return 0
+
+
+@dataclass(frozen=True)
+class _OwnOffsets(Question[dict[str, Array]]):
+    """One Newton step on an intercept, at each client that has no bin of its own."""
+
+    fitted: Boosted
+
+    def answer(self, site: Site) -> dict[str, Array]:
+        rows = site.rows.where(_codes_of(site.rows, self.fitted.codes) == 0)
+        scores, offsets = self.fitted.predict(rows, "personal").T, {}
+        first, second = derivatives(scores, targets_of(rows, len(scores)))
+        for client, own in rows.slices():
+            if own.start < own.stop:
+                step = -first[:, own].sum(axis=1) / (second[:, own].sum(axis=1) + _OFFSET_RIDGE)
+                offsets[client] = np.r_[np.zeros(len(scores) - len(step)), step]
+        return offsets

@@ -221,8 +221,8 @@ class Preprocessing(Stored):
 
     def notes(self, features: Sequence[Column]) -> list[str]:
         return [
-            f"column {column.name!r} has {len(column.labels):,} categories; networks tell apart "
-            f"only the {MOST_INDICATORS} commonest in the training rows"
+            f"column {column.name!r} has {len(column.labels):,} categories; networks and trees "
+            f"tell apart only the {MOST_INDICATORS} commonest in the training rows"
             for column in features
             if isinstance(column, Labelled) and len(column.labels) > MOST_INDICATORS
         ]
