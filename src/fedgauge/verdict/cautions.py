@@ -21,23 +21,25 @@ def cautions(assessment: Assessment) -> Iterator[str]:
     for contender in contenders:
         yield from _divergence(contender)
         yield from _idle_threshold(contender)
-    yield from _edges(assessment)
-    is_improving = assessment.comparison.protocol.is_improving
-    unfinished = [each.label for each in contenders if each.runs and is_improving(each.runs[0])]
-    if unfinished:
+    # Once federating has won, a loser's tuning matters only to a study, which ranks them all.
+    comparison = assessment.comparison
+    sides = {pick.label for pick in (comparison.alone, comparison.federated) if pick}
+    has_won = assessment.verdict.startswith("federate") and comparison.design.folds[0].refitting
+    rivals = [each for each in contenders if each.runs and (each.label in sides or not has_won)]
+    yield from _edges(rivals, sides)
+    is_improving = comparison.protocol.is_improving
+    if unfinished := [each.label for each in rivals if is_improving(each.runs[0])]:
         yield f"Validation scores were still improving at the end for {', '.join(unfinished)}."
 
 
-def _edges(assessment: Assessment) -> Iterator[str]:
+def _edges(rivals: list[Contender], sides: set[str]) -> Iterator[str]:
     """In full for the two sides of the verdict, and by name for the rest."""
-    comparison = assessment.comparison
-    sides = {pick.label for pick in (comparison.alone, comparison.federated) if pick}
     found, others = [], []
-    for label, each in comparison.contenders.items():
-        if each.tuned and each.runs and (names := each.tuned.edges(each.runs[0].setting)):
-            values = ", ".join(f"{name} = {each.runs[0].setting[name]:g}" for name in names)
-            found += [f"{label} ({values})"] if label in sides else []
-            others += [] if label in sides else [label]
+    for each in rivals:
+        if each.tuned and (names := each.tuned.edges(setting := each.runs[0].setting)):
+            values = ", ".join(f"{name} = {setting[name]:g}" for name in names)
+            found += [f"{each.label} ({values})"] if each.label in sides else []
+            others += [] if each.label in sides else [each.label]
     if found or others:
         yield (
             f"The best setting lies at the edge of the values tried for {', '.join(found + others)}"

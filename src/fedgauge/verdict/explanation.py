@@ -14,6 +14,7 @@ from fedgauge.verdict.sentences import (
 )
 
 _CLIENTS_NAMED = 5
+_IN_WORDS = {"mixed": "the mixed model"}
 _MODELS = {
     "global": "one global model for all clients",
     "personal": "a personal model for each client",
@@ -101,7 +102,7 @@ def _gain(summary: Summary) -> str:
 
 def _plan(pick: Summary) -> str:
     length = f" for {counted(pick['rounds'], 'round')}" if pick["in_rounds"] else ""
-    return f"{pick['algorithm']}{length}"
+    return f"{_IN_WORDS.get(pick['algorithm'], pick['algorithm'])}{length}"
 
 
 def _grounds(summary: Summary) -> str | None:

@@ -136,6 +136,7 @@ def _federation(assessment: Assessment) -> dict[str, Any] | None:
 
 def _entry(contender: Contender, assessment: Assessment) -> dict[str, Any]:
     comparison, runs, tuned = assessment.comparison, contender.runs, contender.tuned
+    pick = contender.pick
     status = "skipped" if contender.skipped else "ok" if contender.personal else "diverged"
     entry = {
         "role": contender.role,
@@ -143,6 +144,7 @@ def _entry(contender: Contender, assessment: Assessment) -> dict[str, Any]:
         **_scores(contender.personal, assessment),
         "global_score": assessment.score(contender.global_),
         "validation": contender.validation,
+        "validation_loss": -pick.merit if pick and comparison.protocol.chooser.smooth else None,
         "versus_federation": gain_figures(
             assessment.gain(contender.personal, comparison.federated_test)
         ),
@@ -155,10 +157,10 @@ def _entry(contender: Contender, assessment: Assessment) -> dict[str, Any]:
         "diverged_round": None,
         "note": contender.skipped,
         "model": tuned.form if tuned else None,
-        "in_rounds": _in_rounds(contender.pick),
+        "in_rounds": _in_rounds(pick),
     }
     entry["unseen"]["global_score"] = assessment.score(contender.global_, "unseen")
-    scored = contender.pick.attempt.outcome.models["personal"] if contender.pick else None
+    scored = pick.attempt.outcome.models["personal"] if pick else None
     for name, field in (("rounds", "round"), ("gradient_evaluations",) * 2, ("bytes_sent",) * 2):
         count = getattr(scored, field, None)
         entry[name] = None if count is None else int(count)

@@ -53,7 +53,12 @@ def scores_table(summary: Summary, *, with_gains: bool = False) -> TextTable:
         columns |= _GAINS
         caption += f" {gain_meaning(summary)}"
     else:
-        columns["Validation, client mean"] = "validation"
+        if summary["algorithms"]["separate"].get("validation_loss") is None:
+            columns["Validation, client mean"] = "validation"
+        else:
+            columns[f"Validation, {metric_name(summary['method']['chosen_by'])}"] = (
+                "validation_loss"
+            )
         caption += (
             " The client mean counts every client once, and the row-weighted mean every scored row."
             " Validation scores are of personal models; they made the choices, so they flatter."
@@ -82,6 +87,12 @@ def metrics_table(summary: Summary) -> TextTable | None:
         f"Personal models, client mean ({basis(summary)}). Only {metric_name(summary['metric'])} "
         "decides the verdict. A mean leaves out the clients on whose rows its metric is undefined."
     )
+    is_dealt = summary["method"]["design"] == "nested_cv"
+    if is_dealt and summary["metric"] in ("accuracy", "log_loss"):
+        caption += (
+            " AUC, F1 and balanced accuracy come out too low here for a small client's own model, "
+            "whose guess moves between folds. To judge by one, make it the metric."
+        )
     choice = [each for each in wording.challengers(summary) if each.kind == "choice"]
     listed = [each for each in choice if "metrics" in each.figures] + entries(summary)
     return _table(summary, listed, columns, caption, "metrics")

@@ -51,6 +51,7 @@ def entries(summary: Summary) -> list[Entry]:
     def place(entry: Entry) -> tuple[bool, bool, bool, float]:
         score = entry.figures["validation"] if entry.kind == "algorithm" else 0
         rank = float("inf") if score is None else sign * score
+        rank = (entry.kind == "algorithm" and entry.figures.get("validation_loss")) or rank
         return entry.label != "separate", entry.kind == "reference", entry.status != "ok", rank
 
     everyone = [
