@@ -75,35 +75,22 @@ def true_gain(source, federation, federated, alone, scorer):
     return scorer.sign * (score(federated) - score(alone))
 
 
-def true_gain_of_folds(source, found):
-    """What cross-validation estimates without bias: the gain of each fold's own refitted picks."""
-    gains = []
-    for fold, result in zip(found.design.folds, found.by_fold, strict=True):
-        picks = result.best_federated, result.picks["separate", "personal"]
-        gains.append(true_gain(source, fold.refitting().gathered(), *picks, found.scorer))
-    return np.mean(gains)
-
-
-def record(kind, seed, path, with_fold_truth):
+def record(kind, seed, path):
     started, source = time.process_time(), world(kind, seed)
     found = compare(source)
     design = found.design
     tests = [found.federated_test, found.global_test, found.contenders["separate"].personal]
-    fold_of_row = np.empty_like(design.units)
-    for number, fold in enumerate(design.folds):
-        fold_of_row[fold.tested] = number
     np.savez(
         unfinished := path.with_suffix(".partial.npz"),
         true_gain=true_gain(source, found.federation, found.federated, found.alone, found.scorer),
-        fold_gain=true_gain_of_folds(source, found) if with_fold_truth else np.nan,
         task=found.federation.task,
         metric=found.scorer.name,
         chosen=found.federated.label,
         targets=tests[0][0].targets,
         sizes=tests[0][0].sizes,
         units=design.units,
-        folds=fold_of_row,
         overlap=design.overlap,
+        is_timed=found.federation.train.times is not None,
         **{name: test[0].outputs for name, test in zip(MODELS, tests, strict=True)},
         seconds=time.process_time() - started,
     )
@@ -115,11 +102,12 @@ def assess(path):
         kept = dict(file)
     scorer = METRICS[str(kept["task"])][str(kept["metric"])]
     tests = [Predictions(kept[name], kept["targets"], kept["sizes"]) for name in MODELS]
-    jackknife = Jackknife(scorer, tests[0], kept["units"], float(kept["overlap"]))
+    overlap, is_timed = float(kept["overlap"]), bool(kept["is_timed"])
+    jackknife = Jackknife(scorer, tests[0], kept["units"], overlap, is_timed=is_timed)
     federated, shared, alone = (jackknife.score([test]) for test in tests)
     gain, personal = (jackknife.gain(federated, over, slice(None)) for over in (alone, shared))
     return {
-        **{name: float(kept[name]) for name in ("true_gain", "fold_gain", "seconds")},
+        **{name: float(kept[name]) for name in ("true_gain", "seconds")},
         "metric": scorer.name,
         "estimate": gain.mean,
         "low": gain.interval[0],
@@ -132,17 +120,13 @@ def cells(tables):
     def share(flags):
         return f"{flags.mean():.0%}" if len(flags) else "–"
 
-    def covers(truth):
-        return share(tables[truth].between(tables["low"], tables["high"])[tables[truth].notna()])
-
     without_gain = tables[tables["true_gain"] <= 0]
     return {
         "Metric": ", ".join(sorted(set(tables["metric"]))),
         "Count": len(tables),
         "Gain of 0 or less": len(without_gain),
         "Of those, told to federate": share(without_gain["federate"]),
-        "Interval covers": covers("true_gain"),
-        "Covers the folds' gain": covers("fold_gain"),
+        "Interval covers": share(tables["true_gain"].between(tables["low"], tables["high"])),
         "True gain": f"{100 * tables['true_gain'].mean():.1f}",
         "Estimate": f"{100 * tables['estimate'].mean():.1f}",
         "Width": f"{100 * (tables['high'] - tables['low']).mean():.1f}",
@@ -194,7 +178,6 @@ def main():
     parser.add_argument("--first-seed", type=int, default=100, help="Lower ones shape the method.")
     parser.add_argument("--draws", type=int, default=50, help="Tables of each family.")
     parser.add_argument("--part", default="1/1")
-    parser.add_argument("--fold-truth", action="store_true", help="Record the folds' gain too.")
     parser.add_argument("--by", choices=["family", "kind"], default="family")
     parser.add_argument("--cache", type=Path, default=Path("results/calibration"))
     arguments = parser.parse_args()
@@ -210,7 +193,7 @@ def main():
     arguments.cache.mkdir(parents=True, exist_ok=True)
     for _, kind, seed, path in planned:
         if not path.exists():
-            record(kind, seed, path, arguments.fold_truth)
+            record(kind, seed, path)
             print(path.stem, flush=True)
 
 

@@ -145,6 +145,7 @@ def test_noise_at_sites_far_apart_is_no_reason_to_federate():
     result = fg.compare(split(frame), algorithms=["mixed", "boosting", "fedavg"], **QUICK)
     assert not result.verdict.startswith("federate")
     assert result.summary["method"]["model"]["alone"] == "guess"
+    assert "the inputs may predict nothing" in repr(result)
 
 
 def test_a_grid_goes_on_past_its_best_end_unless_the_user_gave_it(monkeypatch):

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from table_cases import federation, rows
 
-from fedgauge.learners.additive.alone import Guess, LinearAlone
+from fedgauge.learners.additive.alone import Guess, LinearAlone, ScaledAlone
 from fedgauge.learners.additive.coefficients import coefficient_table
 from fedgauge.sites.simulated import SimulatedSites
 
@@ -51,3 +53,15 @@ def test_the_guess_is_the_mean_or_the_smoothed_frequencies():
     assert softmax(found[0]) == pytest.approx(
         (np.bincount(data.train.y[:60], None, 3) + 0.5) / 61.5
     )
+
+
+def test_scaled_it_is_each_clients_ridge_on_its_own_standardized_numbers():
+    frame = rows(sites=3).drop(columns="colour")
+    frame["a"] *= 100.0 ** frame["site"]
+    sites = SimulatedSites(federation(frame))
+    train = sites.gathered().train
+    found = ScaledAlone(penalty=10).fit(sites).predict(train, "personal").ravel()
+    ridge = make_pipeline(StandardScaler(), Ridge(alpha=10))
+    for name, own in train.slices():
+        x, y = train[name]
+        assert found[own] == pytest.approx(ridge.fit(x, y.ravel()).predict(x), abs=5e-3)

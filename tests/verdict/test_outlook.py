@@ -47,7 +47,7 @@ def test_a_close_call_gets_the_rows_and_the_least_gain_that_decide_it(assessment
     summary = asking_for(assessment, (gain.mean + gain.interval[0]) / 2)
     assert summary["next_step"] == summary["explanation"][2]
     assert summary["next_step"].startswith(
-        "About 700 more rows, from 70 more clients like these, would probably decide it for fed"
+        "For now, use fedavg for 2 rounds. About 700 more rows, from 70 more clients like these, wo"
     )
     bar = summary["outlook"]["train_alone_above"]
     assert f"--min-gain {bar:g} " in summary["next_step"]
@@ -61,7 +61,7 @@ def test_near_the_bar_it_says_what_four_times_the_data_would_show(assessment):
     shown = summary["min_gain"] + 2.8 * (high - low) / 3.92 / 2
     assert (summary["outlook"]["more_rows"], summary["outlook"]["more_clients"]) == (300, 30)
     assert summary["outlook"]["would_show"] == pytest.approx(shown, rel=1e-3)
-    assert "no realistic number of rows" in summary["next_step"]
+    assert "would take about 300 more rows" in summary["next_step"]
     assert asking_for(assessment, 0)["outlook"]["status"] == "decided"
 
 

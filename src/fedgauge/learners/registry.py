@@ -1,6 +1,6 @@
 """The learners for tables, by name."""
 
-from fedgauge.learners.additive.alone import CurvesAlone, Guess, LinearAlone
+from fedgauge.learners.additive.alone import CurvesAlone, Guess, LinearAlone, ScaledAlone
 from fedgauge.learners.additive.mixed import Mixed
 from fedgauge.learners.boosting.alone import BoostingAlone
 from fedgauge.learners.boosting.together import Boosting
@@ -10,6 +10,7 @@ TOGETHER: dict[str, TableLearner] = {each.name: each for each in (Mixed(), Boost
 ALONE: dict[str, TableLearner] = {
     "guess": Guess(),
     "linear": LinearAlone(),
+    "scaled": ScaledAlone(),
     "curves": CurvesAlone(),
     "boosting": BoostingAlone(),
 }

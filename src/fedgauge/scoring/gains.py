@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from fedgauge import _random
-from fedgauge.data.split import Array, Indices
+from fedgauge.data.split import Array, Indices, starts_of
 from fedgauge.scoring.metrics import Scorer
 from fedgauge.scoring.predictions import Predictions, Repeats, ratio
 
@@ -27,6 +27,8 @@ class Scores:
     by_seed: Array
     without_group: Array
     """The mean over seeds, with each group of rows left out in turn."""
+    by_period: Array
+    """The mean over seeds in each period of time; no lines without times."""
 
     @property
     def by_client(self) -> Array:
@@ -42,6 +44,8 @@ class Gain:
     by_client: Array
     client_variances: Array
     client_units: Indices
+    shared_margin: float = 0.0
+    """What the interval allows for luck that all clients share, such as a bad year."""
 
 
 def mean_of_defined(values: Array, axis: int = -1) -> Array:
@@ -58,14 +62,19 @@ class Jackknife:
         units: Indices | None,
         overlap: float = 1.0,
         groups: int = _GROUPS,
+        *,
+        is_timed: bool = False,
     ) -> None:
+        """With `is_timed`, each client's units are periods of its history, numbered in order."""
         self._scorer, self._overlap = scorer, overlap
         units = np.arange(len(rows.owner)) if units is None else units
         _, first, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
         owners = rows.owner[first]
-        held = np.unique(rows.owner * len(first) + unit_of_row)
+        held, places = np.unique(rows.owner * len(first) + unit_of_row, return_inverse=True)
         self.units = np.bincount(held // len(first), minlength=len(rows.sizes))
         """Independent test units of each client. Clients may share them."""
+        periods = places - starts_of(self.units)[rows.owner]
+        self._periods = [periods == each for each in range(self.units.max() if is_timed else 0)]
         # Dealt out client by client, so every group holds an even share of each client's units.
         order = np.lexsort((_random.generator(0, "jackknife").random(len(first)), owners))
         self._count = min(groups, len(first))
@@ -79,6 +88,7 @@ class Jackknife:
         return Scores(
             by_seed=np.array([self._scorer.per_client(each) for each in repeats]),
             without_group=np.array([on(self._groups != group) for group in range(self._count)]),
+            by_period=np.array([on(each) for each in self._periods]).reshape(-1, len(self.units)),
         )
 
     def gain(self, scores: Scores, over: Scores, clients: slice) -> Gain | None:
@@ -104,8 +114,14 @@ class Jackknife:
         parts = [(from_rows, groups - 1)]
         if (seeds := len(by_seed)) > 1:
             parts.append((float(mean_of_defined(by_seed).var(ddof=1)) / seeds, seeds - 1))
-        half = half_width(parts)
-        return replace(own, interval=(mean - half, mean + half))
+        apart = half_width(parts)
+        by_period = mean_of_defined((scores.by_period - over.by_period)[:, clients])
+        if (periods := len(by_period := by_period[~np.isnan(by_period)])) > 1:
+            # What moves all clients at once does not average out over them.
+            parts.append((max(0.0, by_period.var(ddof=1) / periods - from_rows), periods - 1))
+        half = max(apart, half_width(parts))
+        shared = (half**2 - apart**2) ** 0.5
+        return replace(own, interval=(mean - half, mean + half), shared_margin=shared)
 
     def _variance(self, left_out: Array, groups: Indices | int) -> Array:
         deviations = left_out - mean_of_defined(left_out, axis=0)
@@ -148,7 +164,7 @@ def client_gains(gain: Gain) -> ClientGains:
     estimate, deviation = np.full((2, len(scored)), np.nan)
     raw, units = gain.by_client[scored], gain.client_units[scored]
     estimate[scored], deviation[scored] = _shrunk(raw, gain.client_variances[scored], units)
-    half = special.ndtri((1 + CONFIDENCE) / 2) * deviation
+    half = np.hypot(special.ndtri((1 + CONFIDENCE) / 2) * deviation, gain.shared_margin)
     return ClientGains(estimate, estimate - half, estimate + half)
 
 

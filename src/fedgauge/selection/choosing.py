@@ -14,7 +14,7 @@ from fedgauge.selection.folds import Fold
 from fedgauge.selection.tuning import Attempt, Tuned
 from fedgauge.sites.sites import Overview
 
-_FLEXIBILITY: dict[str | None, float] = {"guess": 0, "linear": 0.25, "curves": 0.6}
+_FLEXIBILITY: dict[str | None, float] = {"guess": 0, "linear": 0.25, "scaled": 0.4, "curves": 0.6}
 """Shares of a clear lead. The first step is small, or a plain baseline would flatter federating."""
 
 

@@ -58,7 +58,9 @@ _LOW_RATES = tuple(rate / 10 for rate in _RATES)
 _ALONE = {"momentum": 0.9, "local_steps": 48, "lr": _LOW_RATES}
 _EXTRA_TRIALS = 2
 _MOST_SAMPLED = 200
-_ALONE_FOR_MANY_ROWS = ALONE | {"boosting": BoostingAlone(rate=0.2)}
+_ALONE_FOR_MANY_ROWS = {name: ALONE[name] for name in ("guess", "linear", "curves")} | {
+    "boosting": BoostingAlone(rate=0.2)
+}
 _FOR_MANY_ROWS: dict[str, Algorithm | Learner] = {
     "boosting": Boosting(rate=0.2),
     "ifca": IFCA(sample=256),
@@ -184,7 +186,7 @@ class Shortlist:
     def _learner(self, label: str, learner: Learner) -> Candidate:
         options = default_options(learner, self.settings)
         if isinstance(learner, Mixed) and self._design.federation.train.units is not None:
-            options = {"dependence": tuple(dict.fromkeys([learner.dependence, 4.0]))}
+            options = {"dependence": tuple(dict.fromkeys([learner.dependence, 4]))}
         candidate = learner_candidate(label, learner, self.settings, options)
         skipped = learner.obstacle(self._about) if isinstance(learner, TableLearner) else None
         return replace(candidate, extensible=tuple(options), skipped=skipped)
@@ -227,7 +229,7 @@ class Shortlist:
 
 def _resolved(asked: Asked) -> Algorithm | Learner:
     if isinstance(asked, str):
-        check_choice("algorithm", asked, [*BUILT_IN, *TOGETHER])
+        check_choice("algorithm", asked, [*TOGETHER, *BUILT_IN])
         return TOGETHER.get(asked) or BUILT_IN[asked]
     if not isinstance(asked, Algorithm | Learner):
         raise FedgaugeError(f"expected an algorithm or its name, not {asked!r}")

@@ -30,7 +30,8 @@ Keys = dict[str, Any]
 _YOUR_CODE, _YOUR_TABLE = "your_code.py", "table.parquet"
 _HEADING = (
     "What `fedgauge compare` advised, at the settings that it chose. `fedgauge run` trains this "
-    "without tuning, and scores it on one split of the rows."
+    "without tuning, and scores it on one split of the rows. That split can give another "
+    "verdict; on the same table, report that of `compare`."
 )
 
 

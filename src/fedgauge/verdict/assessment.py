@@ -38,7 +38,8 @@ class Assessment:
         design = self.comparison.design
         scored = [self.comparison.federated_test, *(c.personal for c in self.everyone.values())]
         rows = next(repeats[0] for repeats in scored if repeats)
-        return Jackknife(self.comparison.scorer, rows, design.units, design.overlap)
+        scorer, is_timed = self.comparison.scorer, design.federation.train.times is not None
+        return Jackknife(scorer, rows, design.units, design.overlap, is_timed=is_timed)
 
     def scores(self, repeats: Repeats) -> Scores:
         if id(repeats) not in self._known:

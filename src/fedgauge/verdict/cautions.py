@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedgauge._words import quoted
+from fedgauge._words import listed, quoted
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.selection.procedure import Contender
 from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.sentences import REFERENCE_NAMES, gain_unit
 
 _LOPSIDED = 0.8
 _HIDDEN_GAP = 0.1
@@ -16,20 +17,37 @@ _HIDDEN_GAP = 0.1
 def cautions(assessment: Assessment) -> Iterator[str]:
     contenders = assessment.comparison.contenders.values()
     yield from _imbalance(assessment)
+    if assessment.min_gain >= 1 and gain_unit(assessment.comparison.scorer.name) == "points":
+        yield "No gain can reach this min_gain, which is a share: two points are 0.02."
     yield from _unscored(assessment)
     yield from _miscalibration(assessment)
     for contender in contenders:
         yield from _divergence(contender)
         yield from _idle_threshold(contender)
-    # Once federating has won, a loser's tuning matters only to a study, which ranks them all.
+    yield from _weak_baseline(assessment)
     comparison = assessment.comparison
     sides = {pick.label for pick in (comparison.alone, comparison.federated) if pick}
-    has_won = assessment.verdict.startswith("federate") and comparison.design.folds[0].refitting
-    rivals = [each for each in contenders if each.runs and (each.label in sides or not has_won)]
+    # The others' tuning matters only in a study, whose user sets their values and ranks them all.
+    is_study = comparison.design.folds[0].refitting is None
+    rivals = [each for each in contenders if each.runs and (is_study or each.label in sides)]
     yield from _edges(rivals, sides)
     is_improving = comparison.protocol.is_improving
     if unfinished := [each.label for each in rivals if is_improving(each.runs[0])]:
         yield f"Validation scores were still improving at the end for {', '.join(unfinished)}."
+
+
+def _weak_baseline(assessment: Assessment) -> Iterator[str]:
+    """Validation rows can mislead, above all when test rows lie further ahead in time."""
+    comparison = assessment.comparison
+    for label in ("guess", "boosting_alone") if assessment.verdict.startswith("federate") else ():
+        own = comparison.references[label].personal if label in comparison.references else ()
+        lead, gain = assessment.gain(own), assessment.gain(comparison.federated_test, own)
+        if lead and gain and gain.interval and lead.mean > 0 >= gain.interval[0]:
+            yield (
+                f"Do not rely on this gain: {REFERENCE_NAMES[label]} scored better than the model "
+                "that was chosen for training alone, and federating is not shown to beat it."
+            )
+            return
 
 
 def _edges(rivals: list[Contender], sides: set[str]) -> Iterator[str]:
@@ -100,8 +118,10 @@ def _unscored(assessment: Assessment) -> Iterator[str]:
     if not assessment.alone:
         return
     scores = assessment.scores(assessment.alone).by_client[assessment.span("training")]
-    if missing := int(np.isnan(scores).sum()):
+    names, metric = assessment.comparison.federation.clients, assessment.comparison.scorer.name
+    if missing := [names[at] for at in np.flatnonzero(np.isnan(scores))]:
         yield (
-            f"{missing:,} of {len(scores):,} clients have no {assessment.comparison.scorer.name}, "
-            "because they have no test rows or it is undefined on them; the means leave them out."
+            f"{len(missing):,} of {len(scores):,} clients have no {metric}, "
+            "because they have no test rows or it is undefined on them; the means leave them out: "
+            f"{listed(missing, 3)}."
         )

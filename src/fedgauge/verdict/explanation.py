@@ -3,7 +3,6 @@
 from fedgauge._words import counted, listed, quoted
 from fedgauge.verdict.sentences import (
     HEADLINES,
-    POOLED_BOOSTING_IS,
     REFERENCE_NAMES,
     Summary,
     family_alone,
@@ -26,7 +25,16 @@ def explain(summary: Summary) -> list[str]:
     if not _has_gain(summary):
         return ["No verdict.", *_why_no_gain(summary)]
     lead = [HEADLINES[summary["verdict"]], _gain(summary), next_step(summary)]
-    parts = (_grounds, _unfinished, _newcomer, _by_size, _personalizing, _losers, _references)
+    parts = (
+        _grounds,
+        _no_signal,
+        _unfinished,
+        _newcomer,
+        _by_size,
+        _personalizing,
+        _losers,
+        _references,
+    )
     return [*lead, *filter(None, (part(summary) for part in parts))]
 
 
@@ -51,23 +59,23 @@ def _to_decide(summary: Summary) -> str:
         return "Gather more test rows: there are too few for an interval."
     option = f"--set min_gain={bar:g}" if "study" in summary else f"--min-gain {bar:g}"
     settled = f"with {option} the verdict is already to train alone."
-    ask = f"Ask whether a gain of at most {format_amount(bar, metric)} is worth having: {settled}"
+    is_alone = summary["recommended"] == "separate"
+    now = f"For now, {'train alone' if is_alone else 'use ' + _plan(summary['advice'])}."
+    ask = f"{now} Ask if a gain of at most {format_amount(bar, metric)} is worth having: {settled}"
     if outlook["status"] == "unknown":
         return ask
     rows = (
         f"{counted(outlook['more_rows'], 'more row')}, from "
-        f"{counted(outlook['more_clients'], 'more client')} like these,"
+        f"{counted(outlook['more_clients'], 'more client')} like these"
     )
     if outlook["status"] == "out_of_reach":
-        return (
-            f"{ask} About {rows} would probably show a gain of "
-            f"{format_amount(outlook['would_show'], metric)} or more. If it is as measured, no "
-            "realistic number of rows would decide it."
-        )
-    side = "federating" if outlook["would_show"] > summary["min_gain"] else "training alone"
+        shown = format_amount(outlook["would_show"], metric)
+        return f"{ask} To show a gain of {shown} would take about {rows}."
+    if outlook["would_show"] < summary["min_gain"]:
+        return f"{ask} To rule out a smaller gain would take about {rows}, if it is as measured."
     return (
-        f"About {rows} would probably decide it for {side}, if the gain is as measured. Or raise "
-        f"the bar: {settled}"
+        f"{now} About {rows}, would probably decide it for federating, if the gain is as "
+        f"measured. Or raise the bar: {settled}"
     )
 
 
@@ -125,15 +133,24 @@ def _grounds(summary: Summary) -> str | None:
     return f"{hidden}, but it may be below {bar}. {leaning}" if least else f"{hidden}. {leaning}"
 
 
+def _no_signal(summary: Summary) -> str | None:
+    guess = summary["references"].get("guess")
+    if summary["verdict"] != "too_close" or not guess or not guess["interval"]:
+        return None
+    if min(guess["interval"][1], guess["versus_federation"]["interval"][1]) < 0:
+        return None
+    return "No model is shown to beat each client's guess, so the inputs may predict nothing."
+
+
 def _by_size(summary: Summary) -> str | None:
     sizes = [each for each in summary["outlook"]["by_size"] if each["gain"] is not None]
     if summary["verdict"] != "too_close" or len(sizes) < 2:
         return None
     least, whole = sizes[0], sizes[-1]
+    falls = " Larger clients would gain less." * (least["gain"] > max(whole["gain"], 0))
     return (
-        f"With {least['rows_per_client']:,.0f} training rows a client in place of "
-        f"{whole['rows_per_client']:,.0f}, the gain is {with_interval(least, summary['metric'])}. "
-        "More rows at the same clients also help each alone, so they may never decide it."
+        f"Cut down to {least['rows_per_client']:,.0f} training rows each, clients would gain "
+        f"{with_interval(least, summary['metric'])}.{falls}"
     )
 
 
@@ -143,21 +160,21 @@ def _newcomer(summary: Summary) -> str | None:
         return None
     metric, change, worst = summary["metric"], new["versus_federation"], new["worst"]
     at_worst = (
-        f"{quoted(worst['client'])} gets {format_score(worst['score'])} in place of "
-        f"{format_score(worst['taking_part'])}"
+        f"The largest drop is at {quoted(worst['client'])}, from "
+        f"{format_score(worst['taking_part'])} to {format_score(worst['score'])}."
     )
     if change["interval"] and change["interval"][1] < 0:
         also = ", and worse than alone" * bool(new["interval"] and new["interval"][1] < 0)
         return (
             f"A new client fares worse than those that trained{also}. Left out of training, "
             f"clients get a mean {metric_name(metric)} of {format_score(new['score'])} from the "
-            f"global model, in place of {format_score(summary['federation']['score'])}. "
-            f"At worst, {at_worst}."
+            f"global model ({new['algorithm']}), in place of "
+            f"{format_score(summary['federation']['score'])}. {at_worst}"
         )
     if harmed := new["harmed_clients"]:
         return (
             f"A new client can fare worse than those that trained, as {len(harmed):,} of "
-            f"{summary['clients']:,} do when left out of training. At worst, {at_worst}."
+            f"{summary['clients']:,} do when left out of training. {at_worst}"
         )
     return None
 
@@ -178,13 +195,13 @@ def _personalizing(summary: Summary) -> str | None:
         return None
     change = with_interval(figures, summary["metric"])
     if figures["interval"] and figures["interval"][1] < 0:
-        return f"Personalizing does harm: against the best global model it gains {change}."
+        return f"Personalizing does harm: against the chosen global model it gains {change}."
     if not summary["verdict"].startswith("federate"):
         return None
     if summary["verdict"] == "federate_and_personalize":
-        return f"Personal models beat the best global model by {change}."
+        return f"Personal models beat the chosen global model by {change}."
     if is_personal:
-        return f"Personalizing is optional: against the best global model it gains {change}."
+        return f"Personalizing is optional: against the chosen global model it gains {change}."
     return "Personalizing had no clear lead on validation rows."
 
 
@@ -205,7 +222,6 @@ def _references(summary: Summary) -> str | None:
     for label, entry in {**summary["algorithms"], **summary["references"]}.items():
         interval = (entry if advises_alone else entry["versus_federation"])["interval"]
         if entry["role"] == "reference" and label != itself and interval and interval[1] >= 0:
-            aside = f" (which is {POOLED_BOOSTING_IS})" * (label == "boosting_pooled")
-            (better if interval[0] > 0 else level).append(REFERENCE_NAMES.get(label, label) + aside)
-    groups = (("Better still", better), ("As good, within the noise", level))
+            (better if interval[0] > 0 else level).append(REFERENCE_NAMES.get(label, label))
+    groups = (("Better still", better), ("As good as the advice, within the noise", level))
     return " ".join(f"{lead}: {'; '.join(names)}." for lead, names in groups if names) or None

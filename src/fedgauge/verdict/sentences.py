@@ -15,7 +15,7 @@ HEADLINES = {
 REFERENCE_NAMES = {
     "pooled": "pooled training",
     "pooled_with_id": "pooled training with the client id",
-    "boosting_pooled": "pooled gradient boosting",
+    "boosting_pooled": "untuned pooled boosting",
     "boosting_alone": "gradient boosting at each client",
     "guess": "each client's majority or mean guess",
 }
@@ -25,6 +25,7 @@ POOLED_BOOSTING_IS = (
 FAMILY_NAMES = {
     "guess": "majority or mean guess",
     "linear": "linear model",
+    "scaled": "linear model",
     "curves": "additive model",
     "boosting": "boosted trees",
     "mlp": "neural network",

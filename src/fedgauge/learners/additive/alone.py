@@ -1,6 +1,6 @@
 """What a site can do by itself with an additive model: a guess, or a penalized linear model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -34,7 +34,7 @@ class Guess(AloneLearner):
     """Each client's mean target, or its smoothed class frequencies."""
 
     def fit(self, sites: Sites) -> Additive:
-        return _fitted(sites, (), np.inf, 0)
+        return _fitted(sites, (), np.inf)
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class LinearAlone(AloneLearner):
     name = "linear_alone"
     grid: ClassVar = {"penalty": (10.0, 1.0, 100.0)}
     curved_columns: ClassVar[int] = 0
+    is_rescaled: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_number("penalty", self.penalty, above=0)
@@ -54,8 +55,24 @@ class LinearAlone(AloneLearner):
         values = about.training_rows.sum() * linear_columns(about)
         return bool(values * len(free_outputs(about.outputs)) > _MOST_VALUES)
 
+    def obstacle(self, about: Overview) -> str | None:
+        if (self.curved_columns or self.is_rescaled) and all(f.indicators for f in about.features):
+            return "It needs a column of numbers."
+        return super().obstacle(about)
+
     def fit(self, sites: Sites) -> Additive:
-        return _fitted(sites, sites.about.features, self.penalty, self.curved_columns)
+        return _fitted(
+            sites, sites.about.features, self.penalty, self.curved_columns, self.is_rescaled
+        )
+
+
+@dataclass(frozen=True)
+class ScaledAlone(LinearAlone):
+    """On numbers that each client standardizes itself: one penalty cannot suit a village's
+    figures and a city's."""
+
+    name = "scaled_alone"
+    is_rescaled = True
 
 
 @dataclass(frozen=True)
@@ -65,15 +82,17 @@ class CurvesAlone(LinearAlone):
     name = "curves_alone"
     curved_columns = 200
 
-    def obstacle(self, about: Overview) -> str | None:
-        has_numbers = not all(each.indicators for each in about.features)
-        return super().obstacle(about) if has_numbers else "It needs a column of numbers."
 
-
-def _fitted(sites: Sites, features: tuple[Feature, ...], penalty: float, curved: int) -> Additive:
+def _fitted(
+    sites: Sites,
+    features: tuple[Feature, ...],
+    penalty: float,
+    curved: int = 0,
+    is_rescaled: bool = False,
+) -> Additive:
     dialogue, outputs = sites.dialogue(), sites.about.outputs
     moments = dialogue.ask(AskMoments())
-    basis = Basis.of(features, dialogue, moments, curved)
+    basis = replace(Basis.of(features, dialogue, moments, curved), is_rescaled=is_rescaled)
     own = sites.keep(_FitOwn(basis, outputs, penalty, moments.mean[-1]))
     nothing_shared = Effects(np.zeros((len(basis.inputs), outputs)))
     return Additive(basis, nothing_shared, own, has_global_model=False, penalty=penalty)
@@ -114,13 +133,15 @@ class _FitOwn(Question[dict[str, Effects]]):
         means = np.array([columns[at].sum(axis=0) for _, at in rows.slices()])
         means /= np.maximum(rows.sizes, 1)[:, None]
         columns -= means[owners]
+        own_scales = np.array([basis.own_scales(columns[at]) for _, at in rows.slices()])
+        columns *= own_scales[owners]
         ends = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
         shape = len(values), clients * (1 + width) + len(pairs)
         design = sparse.csr_array((values.ravel(), places.ravel(), ends), shape)
         solution = self._solve(rows, intercepts, design)
 
         intercepts, slopes, by_level = np.split(solution, [clients, clients * (1 + width)])
-        slopes = slopes.reshape(clients, width, self.outputs)
+        slopes = slopes.reshape(clients, width, self.outputs) * own_scales[..., None]
         intercepts -= np.einsum("ci,cio->co", means, slopes)
         coefficients = np.concatenate([intercepts[:, None], slopes * scales[:, None]], axis=1)
         cuts = np.searchsorted(pairs, np.arange(1, clients) * count)

@@ -79,9 +79,9 @@ def _terms(basis: Basis) -> Iterator[tuple[str, str, Array]]:
             meaning = "mean slope of a curve" if len(own) > 1 else "slope"
             yield feature.name, meaning, unit[own[0]] * slope[own[0]] / feature.scale
         elif feature.levels:
-            yield feature.name, f"{feature.levels:,} levels, not listed", unit[0] * np.nan
+            yield feature.name, "too many levels to list", unit[0] * np.nan
         elif len(own) == 1:
-            yield feature.indicators[0], "against otherwise", unit[own[0]]
+            yield feature.indicators[0], "against the other rows", unit[own[0]]
         elif len(own):
             commonest = int(constant[own].argmin())
             meaning = f"against {feature.indicators[commonest]}"
@@ -143,9 +143,9 @@ class _Information:
         hessians = np.array([(columns.T * each) @ columns for each in weights])
         return cls(hessians, float(losses(scores, targets).sum()), len(columns))
 
-    def variances(self, fitted: Additive, contrasts: Array) -> Array:
+    def variances(self, fitted: Additive, contrasts: Array, scales: Array) -> Array:
         """Of the contrasts, by output. NaN if the rows are too few to show their noise."""
-        prior = np.diag(np.r_[1e-6, np.full(contrasts.shape[1] - 1, fitted.penalty)])
+        prior = np.diag(np.r_[1e-6, fitted.penalty / scales**2])
         covariances = np.linalg.inv(self.hessians + prior)
         noise = 1.0
         if fitted.shared.coefficients.shape[1] == 1:
@@ -168,11 +168,12 @@ class _OwnVariances(Question[dict[str, Array]]):
     contrasts: Array
 
     def answer(self, site: Site) -> dict[str, Array]:
-        own = (rows for rows in site.rows.each() if len(rows.y))
-        found = ((rows, _Information.of(self.fitted, rows, "personal")) for rows in own)
-        return {
-            rows.clients[0]: each.variances(self.fitted, self.contrasts) for rows, each in found
-        }
+        def variances(rows: Split) -> Array:
+            scales = self.fitted.basis.own_scales(self.fitted.basis.columns(rows)[:, 1:])
+            information = _Information.of(self.fitted, rows, "personal")
+            return information.variances(self.fitted, self.contrasts, scales)
+
+        return {rows.clients[0]: variances(rows) for rows in site.rows.each() if len(rows.y)}
 
 
 def _from_information(
@@ -181,7 +182,8 @@ def _from_information(
     """As if each model were the penalized fit to its own rows, which are independent."""
     found: dict[str | None, Array] = {}
     if fitted.has_global_model:
-        found[None] = sites.ask(_AskInformation(fitted)).variances(fitted, contrasts)
+        information = sites.ask(_AskInformation(fitted))
+        found[None] = information.variances(fitted, contrasts, np.ones(contrasts.shape[1] - 1))
     if has_own:
         found.update(sites.dialogue().keep(_OwnVariances(fitted, contrasts)).items())
     return found

@@ -34,7 +34,7 @@ class Mixed(TableLearner):
 
     curves: bool = True
     slopes: bool = True
-    dependence: float = 1.0
+    dependence: float = 1
     """So many rows count as one, as those of one person might. More makes every penalty firmer."""
     sweeps: int = 12
     """The most times that all coefficients and variances are updated."""
@@ -42,7 +42,7 @@ class Mixed(TableLearner):
     """It stops once a sweep moves the log-likelihood by less, for every 2,000 rows or fewer."""
 
     def __post_init__(self) -> None:
-        check_number("dependence", self.dependence, above=0)
+        check_number("dependence", self.dependence, at_least=1)
         check_count("sweeps", self.sweeps)
 
     def is_too_large(self, about: Overview) -> bool:

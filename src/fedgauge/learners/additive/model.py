@@ -41,6 +41,8 @@ class Basis:
     inputs: Indices
     shapes: Array
     """Five lines: origin, slope, bend, step and constant."""
+    is_rescaled: bool = False
+    """Whether each client penalizes its slopes as if it had standardized the numbers itself."""
 
     @classmethod
     def of(
@@ -79,6 +81,13 @@ class Basis:
             own = slice(start, start + _ROWS_AT_ONCE)
             found[own] = _columns(torch.tensor(x[own]), *basis).numpy()
         return found
+
+    def own_scales(self, columns: Array) -> Array:
+        """Factors that standardize the numbers among one client's columns, less the intercept."""
+        if not self.is_rescaled or not len(columns):
+            return np.ones(columns.shape[1])
+        spreads, is_number = columns.std(axis=0), self.shapes[1, 1:] != 0
+        return 1 / np.where(is_number & (spreads > 1e-6), spreads, 1)
 
     def levels(self, rows: Split) -> Indices:
         """The level codes, numbered on from one category to the next. Unknown ones are -1."""
