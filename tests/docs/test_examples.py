@@ -50,7 +50,8 @@ def test_the_tutorial_can_be_followed(tmp_path, monkeypatch, capsys):
             assert shown.splitlines()[1] in printed
             assert len(printed.splitlines()) == len(shown.splitlines())
         else:
-            shown = re.sub(r"^.* rows used\n", "", shown)
+            if command.startswith("fedgauge compare"):  # So does its verdict, but not its notes.
+                (shown,) = (each for each in blocks(TUTORIAL, "text") if each.startswith("Note"))
             assert " ".join(shown.split()) in " ".join(printed.split())
     assert Path("results/clinics/report.html").is_file()
     (code,) = blocks(TUTORIAL, "python")
@@ -60,10 +61,7 @@ def test_the_tutorial_can_be_followed(tmp_path, monkeypatch, capsys):
 
 
 def test_the_readme_shows_the_tutorials_commands_and_verdict():
-    shown = commands(README)
-    assert shown.keys() <= commands(TUTORIAL).keys()
-    verdict = re.search(r"\]\n(.*)Report:", [*shown.values()][-1], re.DOTALL)[1]
-    assert " ".join(verdict.split()) in " ".join(TUTORIAL.split())
+    assert commands(README).items() <= commands(TUTORIAL).items()
 
 
 def test_the_readmes_python_runs(monkeypatch):

@@ -5,6 +5,7 @@ or parameter gets a new line.
 """
 
 import inspect
+import io
 import pkgutil
 import shutil
 from pathlib import Path
@@ -31,6 +32,15 @@ def test_a_result_folder_of_format_1_opens_predicts_and_redraws(tmp_path, capsys
     assert predicted["prediction"].to_numpy() == pytest.approx(rows["predicted"], rel=1e-5)
     assert command(capsys, "report", folder)[0] == 0
     assert result.summary["explanation"][0] in (folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize("kind", ["mixed", "boosting"])
+def test_saved_table_models_of_format_1_predict(kind, capsys):
+    folder = HERE / "format-1" / "table-models"
+    printed = command(capsys, "predict", folder / kind, folder / "rows.csv")[1]
+    predicted, expected = pd.read_csv(io.StringIO(printed)), pd.read_csv(folder / "rows.csv")[kind]
+    assert set(predicted["model"]) == {"personal", "global"}
+    assert predicted["prediction"].to_numpy() == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_sweep_of_format_1_with_diverged_points_redraws(tmp_path, capsys):
