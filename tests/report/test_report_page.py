@@ -78,7 +78,7 @@ def test_algorithms_are_ranked_on_validation_rows(editable):
 def test_diverged_and_skipped_entries_say_so(crowded):
     text = words(crowded.page)
     assert "algorithm_20 diverged by round 3" in text
-    assert "pooled gradient boosting skipped: The data is too large." in text
+    assert "untuned pooled boosting skipped: The data is too large." in text
 
 
 def test_thousands_of_clients_make_a_short_light_page(crowded):

@@ -25,11 +25,11 @@ class IFCA(Algorithm):
     choice from the θ_i of the client that was fitted worst.
 
     Every client, unseen or not, is scored with the model that has its lowest training loss.
-    With `sample`, a round's choice reads only so many of the client's rows, drawn anew.
+    With a `sample` above 0, a round's choice reads only so many of the client's rows, drawn anew.
     """
 
     clusters: int = checked(2)
-    sample: int | None = checked(None)
+    sample: int = checked(0, at_least=0)
 
     grid: ClassVar[Grid] = {"clusters": (2, 3, 4)}
     has_global_model: ClassVar[bool] = False
