@@ -117,3 +117,14 @@ def test_it_names_the_users_metric_when_no_network_is_in_it(tmp_path):
     fg.compare(path, out=tmp_path / "out", **ROLES, **options)
     assert "model" not in tomllib.loads((tmp_path / "out/advised.toml").read_text())
     assert fg.run_study(tmp_path / "out/advised.toml", threads=1).summary["metric"] == "mean_error"
+
+
+def test_a_network_alone_and_its_rival_keep_their_own_rounds(tmp_path, monkeypatch):
+    monkeypatch.setattr(Assessment, "advice", property(lambda self: self.comparison.alone))
+    ROWS.to_csv(path := tmp_path / "rows.csv", index=False)
+    options = {"algorithms": ["fedavg"], "rounds": 2, "lr": 1e-3, "out": tmp_path / "out"}
+    compared = fg.compare(path, fg.models.linear(2, 1), **ROLES, **options).summary
+    ran = fg.run_study(tmp_path / "out/advised.toml", threads=1).summary["algorithms"]
+    rounds = [compared[side]["rounds"] for side in ("advice", "federation")]
+    assert rounds[0] != rounds[1]
+    assert [ran[label]["rounds"] for label in ("separate", "fedavg")] == rounds

@@ -73,3 +73,12 @@ def test_rows_that_were_not_tested_come_before_new_ones():
     assert "--folds 5" in result.summary["next_step"]
     with pytest.raises(fg.FedgaugeError, match="its own split"):
         fg.compare(frame, client="site", target="y", split="part", **options)
+
+
+def test_further_clients_do_not_shrink_the_luck_that_all_share(assessment):
+    growth = growth_to_decide(1.4, (0, 2.8), 0, shared_margin=0.5)
+    assert (0.5**2 + (1.4**2 - 0.5**2) / growth) ** 0.5 == pytest.approx(1.96 / 2.8 * 1.4, rel=1e-3)
+    shaken = replace(assessment, min_gain=assessment.federation_gain.mean)
+    margin = np.ptp(assessment.federation_gain.interval) / 2
+    vars(shaken)["federation_gain"] = replace(assessment.federation_gain, shared_margin=margin)
+    assert "longer history" in summarize(shaken, {"name": ""})["next_step"]

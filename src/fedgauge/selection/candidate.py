@@ -95,12 +95,12 @@ def best_alone(
     network: Candidate, families: Mapping[str, TableLearner], about: Overview, metric: str
 ) -> Candidate:
     """Training alone, with every other family of models that a site could fit by itself."""
-    simpler = []
+    simpler, trials = [], network.trials and max(network.trials, 3)
     for form, learner in families.items():
         if not learner.obstacle(about) and (form != "guess" or metric not in _NEEDING_A_RANKING):
             options = default_options(learner, Settings())
             family = learner_candidate(network.label, learner, Settings(), options, form)
-            simpler.append(replace(family, extensible=tuple(options), trials=network.trials))
+            simpler.append(replace(family, extensible=tuple(options), trials=trials))
     # The linear family is solved exactly, so it need not also be trained as a network.
     forms = {k: v for k, v in network.forms.items() if not any(k in f.forms for f in simpler)}
     return replace(network, forms=forms or network.forms, scout=None, simpler=tuple(simpler))

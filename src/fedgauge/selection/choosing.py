@@ -122,8 +122,13 @@ def consensus(by_fold: Sequence[Pick | None]) -> Pick | None:
     if len(picks := [pick for pick in by_fold if pick]) < len(by_fold):
         return None
 
-    def ballot(pick: Pick) -> list[str | None]:
-        return [pick.label, pick.model, pick.tuned.form, *map(repr, pick.attempt.setting.items())]
+    def ballot(pick: Pick) -> list[tuple[str | None, ...]]:
+        details = [pick.tuned.form, *map(repr, pick.attempt.setting.items())]
+        return [
+            (pick.label,),
+            (pick.label, pick.model),
+            *((pick.label, "", each) for each in details),
+        ]
 
     votes = Counter(item for pick in picks for item in ballot(pick))
 

@@ -59,7 +59,7 @@ class _Writer:
     def text(self, name: str, source: object, metric: MetricChoice) -> str:
         if self._advice.model == "global":
             self._notes.append("The advice is to use the global model, without personalizing.")
-        if self._advice.label == "separate":
+        if self._advice.label == "separate" and len(self._learners) > 1:
             self._notes.append("The advice is `separate`. The other entry is its best rival.")
         study = {
             "format": FORMAT,
@@ -71,7 +71,9 @@ class _Writer:
         }
         shared = {}
         if self._networks:
-            shared = self._training(self._networks[0].settings)
+            # Only `separate` may have rounds of its own.
+            leading = min(self._networks, key=lambda each: each.role == "alone")
+            shared = self._training(leading.settings)
             study |= {"model": self._model(), "training": shared}
         study["tuning"] = {"trials": 1, "round": "last"}
         study["algorithms"] = {

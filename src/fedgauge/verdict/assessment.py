@@ -9,7 +9,7 @@ from fedgauge.scoring.calibration import Calibration, calibration, sums_of
 from fedgauge.scoring.gains import ClientGains, Gain, Jackknife, Scores, client_gains
 from fedgauge.scoring.metrics import METRICS, Scorer, Weighting
 from fedgauge.scoring.predictions import Group, Repeats
-from fedgauge.selection.choosing import Pick, mean_of
+from fedgauge.selection.choosing import Pick, consensus, mean_of
 from fedgauge.selection.follow_up import NewClients, Smaller
 from fedgauge.selection.procedure import Comparison, Contender
 
@@ -102,6 +102,12 @@ class Assessment:
             return comparison.recommended
         if self.verdict == "train_alone":
             return comparison.alone
+        chosen = (each.best_federated for each in comparison.by_fold)
+        personal = [pick for pick in chosen if pick and pick.model == "personal"]
+        if self.verdict == "federate_and_personalize" and 0 < len(personal) < len(
+            comparison.by_fold
+        ):
+            return consensus(personal)
         return comparison.best_global if self._advises_global else comparison.federated
 
     @property

@@ -44,7 +44,7 @@ def next_step(summary: Summary) -> str:
     if summary["verdict"].startswith("federate"):
         return f"Use {_plan(summary['advice'])}, with {_MODELS[summary['advice']['model']]}."
     if summary["federation"]["still_improving"]:
-        option = "training.rounds" if "study" in summary else "--rounds"
+        option = "--rounds" if summary["method"]["refit"] else "training.rounds"
         return f"Repeat this with more rounds ({option}), since training had not finished."
     if summary["verdict"] == "train_alone":
         return f"Let each client use its own {family_alone(summary) or 'model'}."
@@ -57,13 +57,15 @@ def _to_decide(summary: Summary) -> str:
         return "Repeat this with --folds 5, which tests more of the rows that you have."
     if (bar := outlook["train_alone_above"]) is None:
         return "Gather more test rows: there are too few for an interval."
-    option = f"--set min_gain={bar:g}" if "study" in summary else f"--min-gain {bar:g}"
+    option = f"--min-gain {bar:g}" if summary["method"]["refit"] else f"--set min_gain={bar:g}"
     settled = f"with {option} the verdict is already to train alone."
     is_alone = summary["recommended"] == "separate"
     now = f"For now, {'train alone' if is_alone else 'use ' + _plan(summary['advice'])}."
     ask = f"{now} Ask if a gain of at most {format_amount(bar, metric)} is worth having: {settled}"
     if outlook["status"] == "unknown":
         return ask
+    if outlook["status"] == "more_periods":
+        return f"{ask} The gain swings between periods, so only a longer history could decide it."
     rows = (
         f"{counted(outlook['more_rows'], 'more row')}, from "
         f"{counted(outlook['more_clients'], 'more client')} like these"
@@ -72,7 +74,7 @@ def _to_decide(summary: Summary) -> str:
         shown = format_amount(outlook["would_show"], metric)
         return f"{ask} To show a gain of {shown} would take about {rows}."
     if outlook["would_show"] < summary["min_gain"]:
-        return f"{ask} To rule out a smaller gain would take about {rows}, if it is as measured."
+        return f"{ask} To decide it for training alone would take about {rows}."
     return (
         f"{now} About {rows}, would probably decide it for federating, if the gain is as "
         f"measured. Or raise the bar: {settled}"
@@ -139,18 +141,23 @@ def _no_signal(summary: Summary) -> str | None:
         return None
     if min(guess["interval"][1], guess["versus_federation"]["interval"][1]) < 0:
         return None
-    return "No model is shown to beat each client's guess, so the inputs may predict nothing."
+    name, sides = (
+        metric_name(summary["metric"]),
+        (summary["algorithms"]["separate"], summary["federation"]),
+    )
+    # With a rare class, even a good model may never predict anything but the majority.
+    losses = [each["metrics"].get("log_loss") or 0 for each in (guess, *sides)]
+    doubt = ", so the inputs may predict nothing" * (min(losses) >= 0.98 * losses[0])
+    return f"By {name}, neither side is shown to beat each client's guess{doubt}."
 
 
 def _by_size(summary: Summary) -> str | None:
     sizes = [each for each in summary["outlook"]["by_size"] if each["gain"] is not None]
     if summary["verdict"] != "too_close" or len(sizes) < 2:
         return None
-    least, whole = sizes[0], sizes[-1]
-    falls = " Larger clients would gain less." * (least["gain"] > max(whole["gain"], 0))
     return (
-        f"Cut down to {least['rows_per_client']:,.0f} training rows each, clients would gain "
-        f"{with_interval(least, summary['metric'])}.{falls}"
+        f"Cut down to {sizes[0]['rows_per_client']:,.0f} training rows each, clients would gain "
+        f"{with_interval(sizes[0], summary['metric'])}."
     )
 
 
@@ -160,8 +167,8 @@ def _newcomer(summary: Summary) -> str | None:
         return None
     metric, change, worst = summary["metric"], new["versus_federation"], new["worst"]
     at_worst = (
-        f"The largest drop is at {quoted(worst['client'])}, from "
-        f"{format_score(worst['taking_part'])} to {format_score(worst['score'])}."
+        f"Among the hardest hit is {quoted(worst['client'])}, with {format_score(worst['score'])} "
+        f"in place of {format_score(worst['taking_part'])}."
     )
     if change["interval"] and change["interval"][1] < 0:
         also = ", and worse than alone" * bool(new["interval"] and new["interval"][1] < 0)
@@ -216,6 +223,8 @@ def _losers(summary: Summary) -> str:
 def _references(summary: Summary) -> str | None:
     """A reference is as good as the advice unless it is shown to be worse."""
     advises_alone = summary["advice"]["algorithm"] == "separate"
+    if not advises_alone and summary["advice"]["model"] != summary["federation"]["model"]:
+        return None  # They were measured against the federated choice.
     itself = advises_alone and summary["method"]["model"]["alone"]
     better: list[str] = []
     level: list[str] = []

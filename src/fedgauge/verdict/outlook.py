@@ -1,7 +1,8 @@
 """What would decide a verdict that is too close, and how the gain changes with a client's size.
 
 The rows meant are those of further clients like these. Those keep the gain and shrink its interval
-as 1/√rows. More rows at the same clients also help each alone, and so shrink the gain as well.
+as 1/√rows, but for luck that all clients share. More rows at the same clients also help each alone,
+and so shrink the gain as well.
 """
 
 import math
@@ -18,7 +19,9 @@ POWER = 0.8
 """The chance of a decision that the rows are to give, if the true gain is the measured one."""
 MOST_GROWTH = 20
 """Beyond so many times the data, the figure would be neither realistic nor more than noise."""
-_GROWTH_OTHERWISE = 4
+_DECISIVE = float(1 + special.ndtri(POWER) / special.ndtri((1 + CONFIDENCE) / 2))
+"""How many half widths from the bar a true gain must lie, for that chance."""
+_GROWTH_OTHERWISE, _MOSTLY = 4, 0.7
 _LADDER = (1, 1.5, 2, 3, 4, 5, 7, 10)
 
 
@@ -34,13 +37,15 @@ def outlook(assessment: Assessment) -> dict[str, Any] | None:
     # If all clients are scored on the same rows, further clients add no test row.
     elif gain.interval is None or design.federation.test.is_shared:
         found["status"] = "unknown"
+    elif gain.shared_margin > _MOSTLY * (gain.interval[1] - gain.mean):
+        found["status"] = "more_periods"
     else:
-        growth = growth_to_decide(gain.mean, gain.interval, bar)
+        growth = growth_to_decide(gain.mean, gain.interval, bar, gain.shared_margin)
         found |= {"status": "within_reach", "would_show": gain.mean}
         if growth > MOST_GROWTH:
-            growth = _GROWTH_OTHERWISE
-            shown = bar + _decisive(gain.interval) / growth**0.5
-            found |= {"status": "out_of_reach", "would_show": shown}
+            growth, half = _GROWTH_OTHERWISE, gain.interval[1] - gain.mean
+            later = (gain.shared_margin**2 + (half**2 - gain.shared_margin**2) / growth) ** 0.5
+            found |= {"status": "out_of_reach", "would_show": bar + _DECISIVE * later}
         clients = len(design.federation.clients)
         rows = sum(len(split.y) for split in design.federation.parts.values())
         more = _coarse((growth - 1) * clients)
@@ -49,15 +54,13 @@ def outlook(assessment: Assessment) -> dict[str, Any] | None:
     return found | {"train_alone_above": above, "by_size": _by_size(assessment)}
 
 
-def growth_to_decide(gain: float, interval: tuple[float, float], min_gain: float) -> float:
+def growth_to_decide(
+    gain: float, interval: tuple[float, float], min_gain: float, shared_margin: float = 0.0
+) -> float:
     """By what factor the number of clients must grow."""
-    return math.inf if gain == min_gain else (_decisive(interval) / (gain - min_gain)) ** 2
-
-
-def _decisive(interval: tuple[float, float]) -> float:
-    """How far from the bar a true gain must lie for intervals this wide to decide it."""
-    deciding = special.ndtri((1 + CONFIDENCE) / 2)
-    return float((1 + special.ndtri(POWER) / deciding) * (interval[1] - interval[0]) / 2)
+    room = ((gain - min_gain) / _DECISIVE) ** 2 - shared_margin**2
+    shrinking = ((interval[1] - interval[0]) / 2) ** 2 - shared_margin**2
+    return shrinking / room if room > 0 else math.inf
 
 
 def _coarse(count: float) -> int:
