@@ -89,6 +89,7 @@ def record(kind, seed, path):
         targets=tests[0][0].targets,
         sizes=tests[0][0].sizes,
         units=design.units,
+        folds=design.fold_numbers(0),
         overlap=design.overlap,
         is_timed=found.federation.train.times is not None,
         **{name: test[0].outputs for name, test in zip(MODELS, tests, strict=True)},
@@ -175,7 +176,7 @@ def main():
     )
     parser.add_argument("step", choices=["record", "summarize"])
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
-    parser.add_argument("--first-seed", type=int, default=100, help="Lower ones shape the method.")
+    parser.add_argument("--first-seed", type=int, default=200, help="Lower ones shape the method.")
     parser.add_argument("--draws", type=int, default=50, help="Tables of each family.")
     parser.add_argument("--part", default="1/1")
     parser.add_argument("--by", choices=["family", "kind"], default="family")

@@ -132,9 +132,9 @@ def consensus(by_fold: Sequence[Pick | None]) -> Pick | None:
 
     votes = Counter(item for pick in picks for item in ballot(pick))
 
-    def support(pick: Pick) -> tuple[int, int, int, float]:
+    def support(pick: Pick) -> tuple[int, bool, int, int, float]:
         label, model, form, *setting = (votes[item] for item in ballot(pick))
-        return label, model, form, sum(setting) / max(len(setting), 1)
+        return label, pick.is_mixed, model, form, sum(setting) / max(len(setting), 1)
 
     most = max(map(support, picks))
     favourites = sorted((p for p in picks if support(p) == most), key=lambda pick: pick.rounds)

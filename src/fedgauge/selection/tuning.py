@@ -26,8 +26,8 @@ _MOST_REFINEMENTS = 3
 _PROBE_ROUNDS = 10
 _MOST_EXTENSIONS = 3
 """Of each option."""
-_CEILINGS = {"clusters": 8, "depth": 8, "trees": 540}
-"""Each step multiplies the work, and on rows that can be memorized every step seems to gain."""
+_CEILINGS = {"clusters": 8, "depth": 8, "trees": 540, "lr": 0.5}
+"""Further steps multiply the work, or make a model jump about, and then win by luck."""
 _STILL_IMPROVING = 0.005
 
 
