@@ -104,7 +104,9 @@ def assess(path):
     scorer = METRICS[str(kept["task"])][str(kept["metric"])]
     tests = [Predictions(kept[name], kept["targets"], kept["sizes"]) for name in MODELS]
     overlap, is_timed = float(kept["overlap"]), bool(kept["is_timed"])
-    jackknife = Jackknife(scorer, tests[0], kept["units"], overlap, is_timed=is_timed)
+    jackknife = Jackknife(
+        scorer, tests[0], kept["units"], overlap, is_timed=is_timed, folds=kept["folds"]
+    )
     federated, shared, alone = (jackknife.score([test]) for test in tests)
     gain, personal = (jackknife.gain(federated, over, slice(None)) for over in (alone, shared))
     return {

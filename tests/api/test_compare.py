@@ -38,8 +38,11 @@ def test_clients_with_one_rule_and_few_rows_are_told_to_federate(shared_rule):
 
 
 def test_clients_with_their_own_offsets_are_told_to_personalize():
-    assert (
-        fg.compare(table(features=20, offsets=2.0), **QUICK).verdict == "federate_and_personalize"
+    options = QUICK | {"algorithms": ["fedavg", "mixed"]}
+    result = fg.compare(table(features=20, offsets=2.0), **options)
+    assert (result.verdict, result.summary["advice"]["model"]) == (
+        "federate_and_personalize",
+        "personal",
     )
 
 

@@ -1,7 +1,8 @@
-"""An interval over time must allow for luck that all clients share."""
+"""An interval must allow for luck that all clients share: of a period, or of a fold's choice."""
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from fedgauge.scoring.gains import Jackknife, client_gains
 from fedgauge.scoring.metrics import METRICS
@@ -35,3 +36,16 @@ def test_without_shocks_they_are_mostly_as_narrow():
         return np.ptp(gain(np.random.default_rng(seed), 0, is_timed).interval)
 
     assert np.median([width(seed, True) / width(seed, False) for seed in range(30)]) < 1.05
+
+
+def test_folds_that_disagree_give_nadeau_and_bengios_interval():
+    folds = np.arange(CLIENTS * ROWS) % 4
+    gains = np.array([0.0, 1, 2, 7])
+    sides = [
+        Predictions(10 - each[:, None], np.zeros((len(folds), 1)), np.full(CLIENTS, ROWS))
+        for each in (gains[folds], np.zeros(len(folds)))
+    ]
+    jackknife = Jackknife(METRICS["regression"]["mae"], sides[0], None, 1 + 4 / 3, folds=folds)
+    found = jackknife.gain(*(jackknife.score([each]) for each in sides), slice(None))
+    half = stats.t.ppf(0.975, 3) * np.sqrt((1 / 4 + 1 / 3) * gains.var(ddof=1))
+    assert found.interval == pytest.approx((2.5 - half, 2.5 + half), rel=0.03)

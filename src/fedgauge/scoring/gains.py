@@ -1,5 +1,6 @@
 """Paired gains with intervals, for any metric: over all clients, and for each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +30,8 @@ class Scores:
     """The mean over seeds, with each group of rows left out in turn."""
     by_period: Array
     """The mean over seeds in each period of time; no lines without times."""
+    by_fold: Array
+    """With the first seed; no lines with times."""
 
     @property
     def by_client(self) -> Array:
@@ -64,6 +67,7 @@ class Jackknife:
         groups: int = _GROUPS,
         *,
         is_timed: bool = False,
+        folds: Indices | None = None,
     ) -> None:
         """With `is_timed`, each client's units are periods of its history, numbered in order."""
         self._scorer, self._overlap = scorer, overlap
@@ -75,20 +79,23 @@ class Jackknife:
         """Independent test units of each client. Clients may share them."""
         periods = places - starts_of(self.units)[rows.owner]
         self._periods = [periods == each for each in range(self.units.max() if is_timed else 0)]
+        self._folds = [] if folds is None or is_timed else [folds == f for f in np.unique(folds)]
         # Dealt out client by client, so every group holds an even share of each client's units.
         order = np.lexsort((_random.generator(0, "jackknife").random(len(first)), owners))
         self._count = min(groups, len(first))
         self._groups = (np.argsort(order) % self._count)[unit_of_row]
 
     def score(self, repeats: Repeats) -> Scores:
-        def on(keep: Array) -> Array:
-            scores = [self._scorer.per_client(each.rows(keep)) for each in repeats]
-            return mean_of_defined(np.array(scores), axis=0)
+        def on(parts: Iterable[Array], seeds: Repeats = repeats) -> Array:
+            """A line for each part of the rows."""
+            scores = [[self._scorer.per_client(each.rows(at)) for each in seeds] for at in parts]
+            return mean_of_defined(np.reshape(scores, (-1, len(seeds), len(self.units))), axis=1)
 
         return Scores(
             by_seed=np.array([self._scorer.per_client(each) for each in repeats]),
-            without_group=np.array([on(self._groups != group) for group in range(self._count)]),
-            by_period=np.array([on(each) for each in self._periods]).reshape(-1, len(self.units)),
+            without_group=on(self._groups != group for group in range(self._count)),
+            by_period=on(self._periods),
+            by_fold=on(self._folds, repeats[:1]),
         )
 
     def gain(self, scores: Scores, over: Scores, clients: slice) -> Gain | None:
@@ -114,11 +121,12 @@ class Jackknife:
         parts = [(from_rows, groups - 1)]
         if (seeds := len(by_seed)) > 1:
             parts.append((float(mean_of_defined(by_seed).var(ddof=1)) / seeds, seeds - 1))
+        # Folds that choose unlike models differ by more than their rows explain.
+        by_fold = (scores.by_fold - over.by_fold)[:, clients]
+        parts += _excess(by_fold, self._overlap, from_rows, fewest=3)
         apart = half_width(parts)
-        by_period = mean_of_defined((scores.by_period - over.by_period)[:, clients])
-        if (periods := len(by_period := by_period[~np.isnan(by_period)])) > 1:
-            # What moves all clients at once does not average out over them.
-            parts.append((max(0.0, by_period.var(ddof=1) / periods - from_rows), periods - 1))
+        # What moves all clients at once does not average out over them.
+        parts += _excess((scores.by_period - over.by_period)[:, clients], 1, from_rows, fewest=2)
         half = max(apart, half_width(parts))
         shared = (half**2 - apart**2) ** 0.5
         return replace(own, interval=(mean - half, mean + half), shared_margin=shared)
@@ -127,6 +135,14 @@ class Jackknife:
         deviations = left_out - mean_of_defined(left_out, axis=0)
         variance: Array = np.nansum(deviations**2, axis=0) * (groups - 1) / groups
         return variance * self._overlap
+
+
+def _excess(gains: Array, factor: float, known: float, fewest: int) -> list[tuple[float, int]]:
+    """What the spread between these lines' means adds to the `known` variance of their mean."""
+    means = mean_of_defined(gains)
+    if (count := len(means := means[~np.isnan(means)])) < fewest:
+        return []
+    return [(max(0.0, factor * means.var(ddof=1) / count - known), count - 1)]
 
 
 def half_width(parts: list[tuple[float, int]]) -> float:

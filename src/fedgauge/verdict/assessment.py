@@ -39,7 +39,8 @@ class Assessment:
         scored = [self.comparison.federated_test, *(c.personal for c in self.everyone.values())]
         rows = next(repeats[0] for repeats in scored if repeats)
         scorer, is_timed = self.comparison.scorer, design.federation.train.times is not None
-        return Jackknife(scorer, rows, design.units, design.overlap, is_timed=is_timed)
+        folds = design.fold_numbers(design.seeds[0])
+        return Jackknife(scorer, rows, design.units, design.overlap, is_timed=is_timed, folds=folds)
 
     def scores(self, repeats: Repeats) -> Scores:
         if id(repeats) not in self._known:
