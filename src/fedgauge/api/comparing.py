@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
 from torch import nn
 
 from fedgauge.algorithms import Algorithm
@@ -100,6 +101,7 @@ def compare_in(
                 raise FedgaugeError("a table needs target, the column to predict (--target COL)")
             task = reading.get("task") or task_implied_by(training.get("metric"))
             table = read_table(data, *roles_and_dialect(**reading | {"task": task}))
+            pa.default_memory_pool().release_unused()  # It would keep the room that the cells took.
             design = for_table(
                 table, range(seeds), folds, by_class=by_class, same_inputs=model is not None
             )
