@@ -26,7 +26,7 @@ _MOST_REFINEMENTS = 3
 _PROBE_ROUNDS = 10
 _MOST_EXTENSIONS = 3
 """Of each option."""
-_CEILINGS = {"clusters": 8, "depth": 8, "trees": 540, "lr": 0.5}
+_CEILINGS = {"clusters": 8, "depth": 8, "trees": 540, "lr": 0.5, "inner_lr": 0.5}
 """Further steps multiply the work, or make a model jump about, and then win by luck."""
 _STILL_IMPROVING = 0.005
 
