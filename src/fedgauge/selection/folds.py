@@ -32,8 +32,6 @@ HISTORY_SHARES = (0.4, 0.55, 0.7, 0.85)
 """Time-ordered rows form five blocks. Each of the last three is tested on all before it."""
 _ENOUGH_ROWS, _ENOUGH_UNITS = 20_000, 1000
 """Of test rows. Further folds would narrow intervals that are narrow already, at a great cost."""
-_ONE_SPLIT = 2
-"""In place of the 1 in `overlap`: one refit hides how the final models will differ from it."""
 _BYTES_AT_ONCE = 2**26
 
 Cutter = Callable[[Array], Federation]
@@ -188,7 +186,7 @@ def for_federation(
     units = scored_units(federation, "test")
     tested = np.arange(len(units))
     folds = [Fold(lambda: choosing, lambda: refitting, (seed,), tested) for seed in seeds]
-    overlap = _ONE_SPLIT + len(merged.test.y) / len(merged.train.y)
+    overlap = 1 + len(merged.test.y) / len(merged.train.y)
     cuts = _own_cuts(federation) if _can_be_recut(federation) else None
     return Design("split", folds, everything, units, overlap, cuts=cuts)
 
@@ -321,9 +319,7 @@ def _design(
         return Fold(partial(sites, parts), partial(sites, merged), (seed,), places)
 
     folds = [fold(settled(parts), seed) for seed, own in by_seed.items() for parts in own]
-    overlap = (1 if given is None else _ONE_SPLIT) + sum(
-        (p == TEST).sum() / np.isin(p, (TRAIN, VALIDATION)).sum() for p in first
-    )
+    overlap = 1 + sum((p == TEST).sum() / np.isin(p, (TRAIN, VALIDATION)).sum() for p in first)
     name = "split" if given is not None else "nested_cv" if rows.times is None else "forward"
     units, cuts = rows.take(tested).scored_units(), Cuts(rows, groups, [*map(settled, first)], cut)
     return Design(name, folds, everything, units, float(overlap), tested, None, cuts, is_partial)
