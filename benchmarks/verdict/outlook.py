@@ -75,7 +75,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("step", choices=["record", "summarize"])
-    parser.add_argument("--draws", type=int, default=8, help="Pilots of each table.")
+    parser.add_argument("--draws", type=int, default=3, help="Pilots of each table.")
     parser.add_argument("--cache", type=Path, default=Path("results/real-tables"))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
