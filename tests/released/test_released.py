@@ -6,6 +6,7 @@ or parameter gets a new line.
 
 import inspect
 import io
+import json
 import pkgutil
 import shutil
 from pathlib import Path
@@ -73,3 +74,11 @@ def test_released_names_and_parameters_remain_in_their_order():
     for line in (HERE / "interface.txt").read_text().splitlines():
         name, *released = line.split()
         assert [each for each in offered(name) if each in released] == released, name
+
+
+def test_checksums_of_the_wrong_type_are_called_damage(tmp_path, capsys):
+    given = HERE / "format-1" / "table-models"
+    path = shutil.copytree(given / "mixed", tmp_path / "mixed") / "models" / "models.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"checksums": 5}))
+    status, _, errors = command(capsys, "predict", tmp_path / "mixed", given / "rows.csv")
+    assert (status, "damaged" in errors) == (2, True)

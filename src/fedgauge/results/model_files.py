@@ -136,7 +136,8 @@ class SavedModels:
             raise FedgaugeError(f"{folder / 'models.json'} is damaged: it lacks {missing[0]!r}")
         checksums = facts.get("checksums")
         # Users may remove this file, since it can confirm a guess at a row.
-        has_rows = (folder / _FILES[2]).exists() and _FILES[2] in (checksums or {})
+        is_listed = isinstance(checksums, dict) and _FILES[2] in checksums
+        has_rows = is_listed and (folder / _FILES[2]).exists()
         for path in (folder / name for name in _FILES[: 2 + has_rows]):
             try:
                 content = path.read_bytes()
