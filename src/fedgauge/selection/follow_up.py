@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedgauge import _random
 from fedgauge.data import Federation
-from fedgauge.data.split import Array, Indices, starts_of
-from fedgauge.data.splitting.parts import TEST, TRAIN, UNUSED, VALIDATION, Splittable
+from fedgauge.data.split import Array, Indices
+from fedgauge.data.splitting.parts import TEST, TRAIN, UNUSED, VALIDATION
 from fedgauge.errors import FedgaugeError
 from fedgauge.execution.trial import Plan, Trial, together
 from fedgauge.scoring.predictions import Predictions, Repeats
@@ -125,7 +124,7 @@ class FollowUp:
         reads = pick.attempt.learner.reads_validation_rows
         parts = np.where((parts == VALIDATION) & (not reads), TRAIN, parts).astype(np.int8)
         training = np.flatnonzero(parts == TRAIN)
-        parts[training[~_kept(self._cuts.rows.take(training), share, self._seed)]] = UNUSED
+        parts[training[~self._cuts.rows.take(training).thinned(share, self._seed)]] = UNUSED
         return _Refit(pick, parts)
 
     def _predict(self, refits: Sequence[_Refit]) -> Plan[Repeats]:
@@ -152,24 +151,6 @@ class FollowUp:
         (outcome,) = yield [Trial(pick.label, sites, learner, self._comparison.protocol.scorer)]
         test = scored.test if (scored := outcome.models.get(pick.model)) else None
         return None if test is None or test.diverged.any() else test
-
-
-def _kept(rows: Splittable, share: float, seed: int) -> Array:
-    """Which rows are in this share of each client's units: the latest, or else drawn at random.
-
-    A client keeps at least one unit, and a smaller share lies within a larger one.
-    """
-    count = int(rows.units.max()) + 1
-    owners, order = np.zeros(count, np.int64), np.full(count, -np.inf)
-    owners[rows.units] = rows.owners
-    if rows.times is None:
-        order = _random.generator(seed, "smaller clients").random(count)
-    else:
-        np.maximum.at(order, rows.units, rows.times)
-    sizes = np.bincount(owners)
-    ranks = np.argsort(np.lexsort((-order, owners))) - starts_of(sizes)[owners]
-    is_kept: Array = ranks < np.maximum(1, np.round(share * sizes))[owners]
-    return is_kept[rows.units]
 
 
 def _of_clients(federation: Federation, chosen: Array) -> Federation:

@@ -93,6 +93,20 @@ class Splittable:
         blocks = np.searchsorted(shares, (ranks + 0.5) / np.bincount(owners)[owners], side="right")
         return np.where(ranks > 0, blocks, 0)[self.units]
 
+    def thinned(self, share: float, seed: int) -> Array:
+        """Which rows are in this share of each client's units: the latest, or else random ones.
+
+        A client keeps at least one unit, and a smaller share lies within a larger one.
+        """
+        owners = self.owners[self._first_rows]
+        if self.times is None:
+            order = _random.generator(seed, "smaller clients").random(len(owners))
+        else:
+            order = self._latest(self.times)
+        kept = np.maximum(1, np.round(share * np.bincount(owners)))
+        is_kept: Array = _ranks(owners, -order) < kept[owners]
+        return is_kept[self.units]
+
     def scored_units(self) -> Indices:
         """What an interval may count as independent: neighbours in time are not, so thirds are."""
         if self.times is not None:
