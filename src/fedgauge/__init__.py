@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fedgauge.data import Federation
     from fedgauge.results.result import Result, load
     from fedgauge.scoring.metrics import Metric
-    from fedgauge.settings import Participation
+    from fedgauge.settings import Participation, Privacy
     from fedgauge.training.run import Run
     from fedgauge.training.train import train
 
@@ -27,6 +27,7 @@ _HOMES = {
     "FineTune": "algorithms.core",
     "Metric": "scoring.metrics",
     "Participation": "settings",
+    "Privacy": "settings",
     "Result": "results.result",
     "compare": "api.comparing",
     "load": "results.result",
@@ -42,6 +43,7 @@ __all__ = [
     "FineTune",
     "Metric",
     "Participation",
+    "Privacy",
     "Result",
     "Run",
     "__version__",

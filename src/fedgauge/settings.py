@@ -7,6 +7,7 @@ hash that names a trial all come from its fields.
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from typing import Literal
 
 import torch
 
@@ -81,6 +82,35 @@ class Participation(Checked):
             check_number("availability", chance, at_least=0, at_most=1)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Privacy(Checked):
+    """Differential privacy for all that clients send. Pass it to `train` as `privacy`.
+
+    Give either `epsilon` or `noise`. `run.epsilon` then says what was spent.
+
+        Privacy(epsilon=1.0, clip=0.5)
+    """
+
+    epsilon: float | None = checked(None, above=0)
+    """The budget of the whole run. Each client adds as little noise as keeps it within that."""
+    noise: float | None = checked(None, at_least=0)
+    """The noise's standard deviation, as a multiple of `clip`."""
+    clip: float = checked(1.0, above=0)
+    """The largest norm of one row's or group's gradient, or of one client's update."""
+    delta: float = checked(1e-5, above=0, below=1)
+    """The chance that the guarantee fails. Keep it well below one over the number of units."""
+    unit: Literal["row", "client"] = "row"
+    """What is hidden: any one row (or group, if the rows have groups), or any one client."""
+
+    _prefix = "privacy's "
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("unit of privacy", self.unit, ("row", "client"))
+        if (self.epsilon is None) == (self.noise is None):
+            raise FedgaugeError("give privacy either epsilon or noise, and not both")
+
+
 Roster = Callable[[int], Iterable[str]]
 """Gives the names of the clients that train in a round, counted from 1."""
 
@@ -111,6 +141,7 @@ class Settings(Checked):
     device: str | torch.device = "auto"
     personalization: FineTune | None = None
     switch: Rule | None = None
+    privacy: Privacy | None = None
     metric: MetricChoice = None
     seed: int = checked(0, at_least=0)
 
@@ -120,6 +151,8 @@ class Settings(Checked):
             raise FedgaugeError(
                 f"personalization must be a fg.FineTune, not {self.personalization!r}"
             )
+        if not isinstance(self.privacy, Privacy | None):
+            raise FedgaugeError(f"privacy must be a fg.Privacy, not {self.privacy!r}")
         if self.frozen is not None:
             split_patterns("frozen", self.frozen)
         if not (self.augment is None or callable(self.augment)):

@@ -40,6 +40,7 @@ from fedgauge.algorithms.lg_fedavg import LGFedAvg
 from fedgauge.algorithms.local_update import LocalUpdate
 from fedgauge.algorithms.maml import MAML
 from fedgauge.algorithms.moon import MOON
+from fedgauge.algorithms.mr_mtl import MRMTL
 from fedgauge.algorithms.per_fedavg import PerFedAvg
 from fedgauge.algorithms.pfedme import PFedMe
 from fedgauge.algorithms.pooled import Pooled
@@ -58,6 +59,7 @@ __all__ = [
     "L2GD",
     "MAML",
     "MOON",
+    "MRMTL",
     "Algorithm",
     "Batches",
     "Clients",

@@ -30,6 +30,7 @@ class APFL(Algorithm):
     adaptive: bool = checked(True)
 
     grid: ClassVar[Grid] = {"mixing": (0.25, 0.5, 0.75)}
+    private_units = ("client",)
 
     def client_state(self, setup: Setup) -> dict[str, Tensor]:
         return {"personal": setup.model, "mixing": setup.model.new_tensor(self.mixing)}

@@ -50,6 +50,7 @@ FACTS = {
     "local_update": Facts("0", "2P", "K", _TUNES),
     "pfedme": Facts("0", "2P", "5K", "penalized steps"),
     "ditto": Facts("P", "2P", "2K", _TUNES),
+    "mr_mtl": Facts("P", "2P", "K", _TUNES),
     "apfl": Facts("P + 1", "2P", "2K", "one round of its steps"),
     "fedala": Facts("2 head + 1", "2P", "K + sample", _TUNES),
     "l2gd": Facts("P", "2P", "K on average", "fine-tunes the mean model"),

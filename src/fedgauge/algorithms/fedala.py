@@ -35,6 +35,7 @@ class FedALA(Algorithm):
     tolerance: float = checked(0.1, above=0)
 
     grid: ClassVar[Grid] = {"layers": (1, 2), "blend_lr": (0.1, 1.0, 10.0)}
+    private_units = ("client",)
 
     def client_state(self, setup: Setup) -> dict[str, Tensor]:
         top = setup.model[self._top(setup.layout)]

@@ -37,6 +37,7 @@ class FedAMP(Algorithm):
     has_global_model: ClassVar[bool] = False
     needs_every_row: ClassVar[bool] = True
     allows_server_optimizer: ClassVar[bool] = False
+    private_units = ("row",)
 
     def start(self, setup: Setup) -> Shared:
         count = setup.clients

@@ -14,5 +14,7 @@ class FedAvg(Algorithm):
     Every client, unseen or not, fine-tunes w.
     """
 
+    private_units = ("row", "client")
+
     def client_step(self, server: Shared, clients: Clients) -> Update:
         return Update(delta=clients.descend(server.model).sub_(server.model))

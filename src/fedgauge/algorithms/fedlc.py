@@ -27,6 +27,7 @@ class FedLC(Algorithm):
     tau: float = checked(1.0, at_least=0)
 
     grid: ClassVar[Grid] = {"tau": (0.1, 1.0, 5.0)}
+    private_units = ("client",)
 
     def start(self, setup: Setup) -> Shared:
         check_classes(self.name, setup)

@@ -13,6 +13,7 @@ class _Robust(Algorithm):
     # A client could overstate its rows, so they buy it no weight.
     weighting: ClassVar[Literal["equal"]] = "equal"
     needs_every_row: ClassVar[bool] = True
+    private_units = ("row",)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         return Update(delta=clients.descend(server.model).sub_(server.model))

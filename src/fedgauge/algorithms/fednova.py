@@ -22,6 +22,7 @@ class FedNova(Algorithm):
     """
 
     allows_adam: ClassVar[bool] = False
+    private_units = ("row",)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         own = clients.column(reach(clients))

@@ -27,6 +27,7 @@ class FedNTD(Algorithm):
     temperature: float = checked(1.0, above=0)
 
     grid: ClassVar[Grid] = {"beta": (0.3, 1.0, 3.0)}
+    private_units = ("client",)
 
     def start(self, setup: Setup) -> Shared:
         if check_classes(self.name, setup) == 2:

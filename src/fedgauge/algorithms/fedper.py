@@ -18,3 +18,4 @@ class FedPer(SplitByName):
     """
 
     _needs_body: ClassVar[bool] = True
+    private_units = ("row", "client")

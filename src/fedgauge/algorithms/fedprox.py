@@ -18,6 +18,7 @@ class FedProx(Algorithm):
     mu: float = checked(0.1, at_least=0)
 
     grid: ClassVar[Grid] = {"mu": (0.01, 0.1, 1.0)}
+    private_units = ("row", "client")
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         local = clients.descend(server.model, pull=self.mu, anchor=server.model)

@@ -25,6 +25,7 @@ class FedRep(SplitByName):
     head_ratio: int = checked(2)
 
     grid: ClassVar[Grid] = {"head_ratio": (1, 2, 5)}
+    private_units = ("client",)
 
     def train(self, rows: Tensor, clients: Clients) -> Tensor:
         for_head = clients.draw(self.head_ratio * clients.steps, draw="head")

@@ -23,6 +23,8 @@ class FedRoD(Algorithm):
     client, unseen or not, takes one more round of these steps from w, and adds the two heads.
     """
 
+    private_units = ("client",)
+
     def start(self, setup: Setup) -> Shared:
         check_linear_head(self.name, setup)
         return super().start(setup)

@@ -27,6 +27,7 @@ class FedSAM(Algorithm):
     radius: float = checked(0.1, at_least=0)
 
     grid: ClassVar[Grid] = {"radius": (0.02, 0.1, 0.5)}
+    private_units = ("client",)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         local, step = clients.expand(server.model).clone(), clients.stepper()

@@ -28,6 +28,7 @@ class FedSplit(Algorithm):
 
     grid: ClassVar[Grid] = {"pull": (0.01, 0.1, 1.0)}
     allows_server_optimizer: ClassVar[bool] = False
+    private_units = ("row", "client")
 
     def client_state(self, setup: Setup) -> dict[str, Tensor]:
         return {"z": setup.model}

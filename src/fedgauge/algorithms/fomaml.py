@@ -26,6 +26,7 @@ class FOMAML(Algorithm):
 
     grid: ClassVar[Grid] = MAML.grid
     weighting: ClassVar[Literal["equal"]] = "equal"
+    private_units = ("client",)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         support, query = support_and_query(clients, self.disjoint)

@@ -41,6 +41,7 @@ class IMAML(Algorithm):
 
     grid: ClassVar[Grid] = {"pull": (0.5, 2.0, 8.0), "inner_lr": (0.01, 0.05, 0.2)}
     weighting: ClassVar[Literal["equal"]] = "equal"
+    private_units = ("client",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -37,6 +37,7 @@ class KNNPer(Algorithm):
 
     name = "knn_per"
     grid: ClassVar[Grid] = {"weight": (0.2, 0.5, 0.8), "neighbors": (3, 10, 30)}
+    private_units = ("row", "client")
 
     def start(self, setup: Setup) -> Shared:
         federation = setup.federation

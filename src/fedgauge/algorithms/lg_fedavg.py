@@ -29,6 +29,7 @@ class LGFedAvg(PartlyShared):
 
     name = "lg_fedavg"
     grid: ClassVar[Grid] = {"warm_up": (0.0, 0.25, 0.5, 0.75)}
+    private_units = ("row", "client")
 
     def private(self, layout: Layout) -> Tensor:
         return layout.body

@@ -31,6 +31,7 @@ class LocalUpdate(Algorithm):
 
     name = "local_update"
     grid: ClassVar[Grid] = {"discount": (0.5, 0.75, 1.0), "inner_lr": (0.01, 0.05, 0.2)}
+    private_units = ("client",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -53,6 +53,7 @@ class MAML(Algorithm):
     grid: ClassVar[Grid] = {"inner_lr": (0.01, 0.05, 0.2)}
     weighting: ClassVar[Literal["equal"]] = "equal"
     allows_adam: ClassVar[bool] = False
+    private_units = ("client",)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         support, query = support_and_query(clients, self.disjoint)

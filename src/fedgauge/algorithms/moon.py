@@ -27,6 +27,7 @@ class MOON(Algorithm):
 
     grid: ClassVar[Grid] = {"mu": (0.1, 1.0, 5.0)}
     _needs_body: ClassVar[bool] = True
+    private_units = ("client",)
 
     def start(self, setup: Setup) -> Shared:
         warn_without_body(self.name, "fedavg", setup.layout)

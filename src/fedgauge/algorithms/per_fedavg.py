@@ -33,6 +33,7 @@ class PerFedAvg(Algorithm):
     name = "per_fedavg"
     grid: ClassVar[Grid] = {"inner_lr": (0.01, 0.05, 0.2)}
     weighting: ClassVar[Literal["equal"]] = "equal"
+    private_units = ("client",)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         pairs = np.maximum(clients.steps // 2, 1)

@@ -32,6 +32,7 @@ class PFedMe(Algorithm):
     server_lr: float = checked(1.0, above=0)
 
     grid: ClassVar[Grid] = {"pull": (1.0, 5.0, 15.0, 30.0)}
+    private_units = ("client",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

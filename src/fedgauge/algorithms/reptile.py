@@ -38,6 +38,7 @@ class Reptile(Algorithm):
 
     grid: ClassVar[Grid] = {"server_lr": (0.5, 1.0, 2.0)}
     weighting: ClassVar[Literal["equal"]] = "equal"
+    private_units = ("row", "client")
 
     @property
     def in_lockstep(self) -> bool:  # type: ignore[override]

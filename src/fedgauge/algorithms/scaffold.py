@@ -30,6 +30,7 @@ class Scaffold(Algorithm):
     server_lr: float = checked(1.0, above=0)
 
     allows_adam: ClassVar[bool] = False
+    private_units = ("row",)
 
     def start(self, setup: Setup) -> Shared:
         return Shared(model=setup.model, control=torch.zeros_like(setup.model))

@@ -28,7 +28,7 @@ def compare_over(
     space: Workspace, brief: Brief, name: str, link_up: Callable[[], AbstractContextManager[Link]]
 ) -> Result:
     """If the link is lost, it connects again. Finished trials are kept, and the rest are redone."""
-    _ = brief.table_options  # Bad ones are refused before anyone is waited for.
+    _check(brief)
     losses = finished = 0
     with space.opened():
         while True:
@@ -43,6 +43,17 @@ def compare_over(
                     ) from error
                 finished = space.runner.finished
                 space.watcher.note(f"Interrupted: {error}. It goes on once all are back.")
+
+
+def _check(brief: Brief) -> None:
+    """Before anyone is waited for."""
+    _ = brief.table_options
+    if brief.budgets or brief.training.get("privacy"):
+        raise FedgaugeError(
+            "--epsilon is refused across sites: besides their updates they send column statistics, "
+            "scores and dozens of tuning runs, which no ε would count, and the coordinator knows "
+            "the seed. To see what a budget would cost, compare a gathered or similar table"
+        )
 
 
 def _compare(space: Workspace, brief: Brief, name: str, board: Switchboard) -> Result:
@@ -81,5 +92,6 @@ def compare_under_policy(space: Workspace, brief: Brief, source: Path, policy: P
 
 
 def _holdings(space: Workspace, brief: Brief, source: Path, policy: Path | None) -> list[Holding]:
+    _check(brief)
     folder = Path(space.out or "") / "sites"
     return holdings_in(source, *brief.table_options, Policy.read(policy), folder)

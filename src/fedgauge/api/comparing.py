@@ -25,14 +25,16 @@ from fedgauge.selection.folds import Design, for_federation, for_table, needs_ev
 from fedgauge.selection.follow_up import FollowUp, follow_up_trials
 from fedgauge.selection.procedure import Procedure
 from fedgauge.selection.shortlist import Asked, Shortlist
-from fedgauge.settings import SETTING_NAMES
+from fedgauge.settings import SETTING_NAMES, Privacy
 from fedgauge.studyfile.advised import advised_study
 from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.budgets import at_smallest_budget
 
 if TYPE_CHECKING:
     from fedgauge.data.tables.reading.sources import Source
 
 _TRAINING_OPTIONS = [name for name in SETTING_NAMES if name != "seed"]
+_BUDGET_OPTIONS = ("epsilon", "delta", "unit")
 
 
 def compare(
@@ -46,6 +48,7 @@ def compare(
     folds: int | None = None,
     out: str | Path | None = None,
     threads: int | None = None,
+    epsilon: float | Sequence[float] | None = None,
     **options: Any,
 ) -> Result:
     """Is federating better than training alone, and how? As `fedgauge compare`.
@@ -61,12 +64,15 @@ def compare(
         folds: How many of the five folds to test. By default all, but a large table stops at
             20,000 test rows.
         out: A folder for the report, tables and models. Repeating the call with it resumes.
+        epsilon: A privacy budget for all who federate, or several, to find the smallest at which
+            federating wins. With it, the options `delta` and `unit` are those of `Privacy`.
         options: For a table, `client`, `target` and the other column and reading options of
             `fedgauge.data.table`. Also any setting of `fedgauge.train`, such as `rounds=200` or
             `lr=[0.01, 0.1]`, in place of the one that would be picked.
     """
     options |= {} if metric is None else {"metric": metric}
     options |= {} if folds is None else {"folds": folds}
+    options |= {} if epsilon is None else {"epsilon": epsilon}
     options |= {"model": model, "algorithms": algorithms, "min_gain": min_gain, "seeds": seeds}
     options = {name: without_numpy(value) for name, value in options.items()}
     words = [repr(str(data)) if isinstance(data, str | Path) else "data"]
@@ -87,6 +93,8 @@ class Brief:
     folds: int | None
     reading: dict[str, Any]
     training: dict[str, Any]
+    budgets: Sequence[Privacy] = ()
+    """From the smallest ε to the largest."""
 
     @classmethod
     def of(
@@ -106,11 +114,14 @@ class Brief:
             check_count("folds", folds)
             check_number("folds", folds, at_most=FOLDS)
         for name in options:
-            check_choice("option", name, [*TABLE_OPTIONS, *_TRAINING_OPTIONS])
+            check_choice("option", name, [*TABLE_OPTIONS, *_TRAINING_OPTIONS, *_BUDGET_OPTIONS])
+        budgets = _budgets(**{name: options.pop(name) for name in options.keys() & _BUDGET_OPTIONS})
+        if budgets and options.get("privacy"):
+            raise FedgaugeError("give either epsilon or privacy, not both")
         reading = {name: value for name, value in options.items() if name in TABLE_OPTIONS}
         training = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
         asked = [algorithms] if isinstance(algorithms, str | Algorithm | Learner) else algorithms
-        return cls(command, model, asked, min_gain, seeds, folds, reading, training)
+        return cls(command, model, asked, min_gain, seeds, folds, reading, training, budgets)
 
     @property
     def table_options(self) -> tuple[Roles, Dialect]:
@@ -119,19 +130,33 @@ class Brief:
         task = self.reading.get("task") or task_implied_by(self.training.get("metric"))
         return roles_and_dialect(**self.reading | {"task": task})
 
-    def procedure(self, design: Design) -> tuple[Procedure, dict[str, Any]]:
+    def procedure(
+        self, design: Design, budget: Privacy | None = None
+    ) -> tuple[Procedure, dict[str, Any]]:
         """Rehearsed, and with what the summary says of how it was asked for."""
         if len(design.federation.clients) < 2:
             raise FedgaugeError("the data has a single client, so there is nothing to federate")
         if self.folds and design.name == "split":
             raise FedgaugeError("folds has no use here, since the data has its own split")
-        shortlist = Shortlist(design, self.model, self.training)
+        shortlist = Shortlist(design, self.model, self.training, budget)
         procedure = shortlist.procedure(self.algorithms)
         procedure.rehearse()
         used = plain(self.reading) | plain_fields(shortlist.settings) | {"lr": [*shortlist.rates]}
-        del used["seed"]
+        del used["seed"], used["privacy"]
         name = design.federation.origin.name
         return procedure, {"name": name, "command": self.command, "settings": used}
+
+
+def _budgets(epsilon: Any = None, **rest: Any) -> list[Privacy]:
+    if epsilon is None:
+        if rest:
+            raise FedgaugeError(f"{min(rest)} is part of a privacy budget, so it needs epsilon")
+        return []
+    values = epsilon if isinstance(epsilon, list | tuple | set | range) else [epsilon]
+    if not values:
+        raise FedgaugeError("epsilon is an empty list")
+    budgets = {Privacy(epsilon=each, **rest) for each in values}
+    return sorted(budgets, key=lambda each: each.epsilon or 0)
 
 
 def compare_in(space: Workspace, brief: Brief, data: "Federation | Source") -> Result:
@@ -150,10 +175,12 @@ def compare_in(space: Workspace, brief: Brief, data: "Federation | Source") -> R
             raise FedgaugeError(f"{stray} is for tables, but the data is a Federation")
         else:
             design = for_federation(data, seeds, brief.folds, by_class=by_class)
-        procedure, about = brief.procedure(design)
-    space.watcher.expect(procedure.trials + follow_up_trials(design))
+        budgets: Sequence[Privacy | None] = brief.budgets or [None]
+        procedures, (about, *_) = zip(*(brief.procedure(design, b) for b in budgets), strict=True)
+    space.watcher.expect(sum(each.trials for each in procedures) + follow_up_trials(design))
     with space.opened():
-        assessment = Assessment(space.carry_out(procedure.plan()), brief.min_gain)
+        comparisons = (space.carry_out(each.plan()) for each in procedures)
+        assessment = at_smallest_budget([Assessment(each, brief.min_gain) for each in comparisons])
         assessment = _followed_up(assessment, space, noted)
         advised = None
         if space.out is not None:

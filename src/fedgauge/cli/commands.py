@@ -109,6 +109,12 @@ def brief_of(words: list[str], options: Given) -> "Brief":
     command = shlex.join(["fedgauge", *words, *as_flags(options)])
     if "algorithms" in options:
         options["algorithms"] = [name.strip() for name in options["algorithms"].split(",")]
+    if "epsilon" in options:
+        given = ",".join(options["epsilon"])
+        try:
+            options["epsilon"] = [float(each) for each in given.split(",")]
+        except ValueError:
+            raise FedgaugeError(f"--epsilon takes numbers such as 0.5,1,4, not {given!r}") from None
     return Brief.of(command, **options)
 
 

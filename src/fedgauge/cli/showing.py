@@ -15,6 +15,7 @@ from fedgauge.api.publishing import Workspace
 from fedgauge.api.tracking import Tracker
 from fedgauge.cli.terminal import console, say, say_path, show_table
 from fedgauge.execution.watcher import Watcher
+from fedgauge.report.comparison.budgets import budgets_table
 from fedgauge.report.sweep.tables import winners_table
 from fedgauge.report.text_table import Row, TextTable
 from fedgauge.results.folder import FINDINGS
@@ -112,6 +113,8 @@ def _show_comparison(summary: Summary, warnings: list[str]) -> None:
     say(*("Next step: " * (each == summary.get("next_step")) + each for each in lead), "")
     if details := summary["explanation"][LEAD:]:
         say(*details, "")
+    if len((budgets := budgets_table(summary)).rows) > 1:
+        show_table(budgets)
     unseen = f" (and {summary['unseen_clients']:,} unseen)" if summary["unseen_clients"] else ""
     rows = f"{summary['rows']['used']:,} of {summary['rows']['read']:,} rows used"
     say(f"{summary['name']}: {summary['clients']:,} clients{unseen}, {rows}", style="bold")

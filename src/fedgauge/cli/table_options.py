@@ -42,7 +42,7 @@ _HINTS = {
         _hint("--match-case", help="Keep apart names that differ only in letter case."),
     ),
 }
-_CHOICES = {
+_CHOICES: dict[str, Any] = {
     "metric": (
         str,
         typer.Option(metavar="NAME", show_default="accuracy or rmse", help="See `fedgauge list`."),
@@ -71,6 +71,15 @@ _CHOICES = {
         int,
         typer.Option(metavar="N", show_default="by the data's size", help="The most rounds."),
     ),
+}
+_budget = partial(typer.Option, rich_help_panel="Differential privacy")
+_CHOICES |= {
+    "epsilon": (
+        list[str],
+        _budget(metavar="E,E", help="A budget for those who federate, or several. Repeatable."),
+    ),
+    "delta": (float, _budget(metavar="D", show_default="1e-05", help="The budget's δ.")),
+    "unit": (str, _budget(metavar="row|client", show_default="row", help="What the budget hides.")),
 }
 _GROUPS: dict[str, dict[str, Any]] = {
     "roles": _ROLES,

@@ -67,6 +67,11 @@ class Split(Mapping[str, tuple[Array, Array]]):
         return self.columns.get("unit")
 
     @property
+    def groups(self) -> Indices | None:
+        """As `units`, but only for groups, whose number is the same at every client."""
+        return self.columns.get("group")
+
+    @property
     def times(self) -> Array | None:
         return self.columns.get("time")
 

@@ -30,7 +30,7 @@ class Batches:
     """A sequence of batches for each client of a chunk, without padding.
 
     Batches are listed client by client, `steps[c]` for client `c`. Batch `b` holds the examples
-    `index[starts[b] : starts[b] + sizes[b]]` and is never empty.
+    `index[starts[b] : starts[b] + sizes[b]]` and, unless privacy sampled it, is never empty.
     """
 
     examples: Examples

@@ -67,18 +67,28 @@ def _first_that_runs(
     return ReferenceEngine(network, objective, threads)
 
 
+def engine_for_units(engine: Engine, name: str, sample: Examples) -> Engine:
+    """For the gradients of single examples, where stacking pays with any model that allows it."""
+    if name == "auto" and engine.name == "reference" and _fits_when_stacked(engine.network):
+        stacked = BatchedEngine(engine.network, engine.objective, engine.threads)
+        if _try(stacked, sample, warning="error") is None:
+            return stacked
+    return engine
+
+
 def _gains_from_stacking(network: Network) -> bool:
     traits = network.traits
     # Stacked dropout masks would depend on which clients share a chunk.
     if traits.is_random or traits.couples_examples or network.layout.has_buffers:
         return False
-    # Every client's activations would be held at once, which a row's length does not show.
+    is_heavy_on_cpu = network.device.type == "cpu" and is_heavy(network.layout)
+    return _fits_when_stacked(network) and not is_heavy_on_cpu
+
+
+def _fits_when_stacked(network: Network) -> bool:
+    """Every client's activations would be held at once, which a row's length does not show."""
     frozen = sum(each.nbytes for each in network.module.parameters() if not each.requires_grad)
-    if frozen > _MOST_FROZEN_BYTES or traits.outputs[0].numel() > _MOST_OUTPUTS:
-        return False
-    if network.device.type != "cpu":
-        return True
-    return not is_heavy(network.layout)
+    return frozen <= _MOST_FROZEN_BYTES and network.traits.outputs[0].numel() <= _MOST_OUTPUTS
 
 
 def _try(engine: Engine, sample: Examples, warning: str) -> Exception | None:

@@ -13,6 +13,7 @@ from fedgauge.engines.batches import Batches
 from fedgauge.engines.losses import Loss, quotient
 from fedgauge.engines.objective import Objective
 from fedgauge.engines.optimizer import Descent
+from fedgauge.engines.private import Noising, descend_by_unit
 from fedgauge.engines.threads import torch_threads
 from fedgauge.errors import FedgaugeError
 from fedgauge.models.network import Network
@@ -62,6 +63,12 @@ class Engine(ABC):
     @abstractmethod
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
         """Each client's row after one step on each of its batches."""
+
+    def descend_privately(
+        self, rows: Tensor, lots: Batches, descent: Descent, noising: Noising
+    ) -> Tensor:
+        """`descend` on gradients that are clipped unit by unit, and noised."""
+        return descend_by_unit(self, rows, lots, descent, noising)
 
     def descend_by_best(
         self, objective: Objective, rows: Tensor, batches: Batches, descent: Descent

@@ -1,13 +1,15 @@
 """Draws every engine's batches from each client's key, so that all engines get the same ones."""
 
+import math
+
 import numpy as np
 
 from fedgauge import _random
-from fedgauge.data.split import Indices
+from fedgauge.data.split import Array, Indices, starts_of
 from fedgauge.engines.batches import Batches, Examples
-from fedgauge.engines.cpu.compiling import entry_point, helper
+from fedgauge.engines.cpu.compiling import entry_point
+from fedgauge.engines.cpu.draws import GOLDEN, split_mix, uniform
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
 
@@ -38,13 +40,6 @@ def draw_batches(
     return Batches(examples, steps, *drawn)
 
 
-@helper
-def _split_mix(state: np.uint64) -> np.uint64:
-    z = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
-
-
 @entry_point
 def _shuffle(
     starts: Indices,
@@ -67,13 +62,58 @@ def _shuffle(
         for step in range(steps[client]):
             count = min(batch_size, size - place)
             batch_starts[batch], batch_sizes[batch] = written, count
-            batch_keys[batch] = _split_mix((keys[client] ^ np.uint64(step)) + _GOLDEN)
+            batch_keys[batch] = split_mix((keys[client] ^ np.uint64(step)) + GOLDEN)
             for here in range(place, place + count):
-                state += _GOLDEN
-                jump = ((_split_mix(state) >> _HALF) * np.uint64(size - here)) >> _HALF
+                state += GOLDEN
+                jump = ((split_mix(state) >> _HALF) * np.uint64(size - here)) >> _HALF
                 there = here + np.int64(jump)
                 deck[here], deck[there] = deck[there], deck[here]
                 index[written] = deck[here]
                 written += 1
             place = place + count if place + count < size else 0
             batch += 1
+
+
+def sample_poisson(
+    examples: Examples,
+    starts: Indices,
+    sizes: Indices,
+    keys: _random.Keys,
+    steps: Indices,
+    rates: Array,
+) -> Batches:
+    """As `draw_batches`, but a batch takes each example at its client's rate, and may be empty."""
+    owners = np.repeat(np.arange(len(steps)), steps)
+    numbers = np.arange(len(owners)) - starts_of(steps)[owners]
+    batch_keys = _random.mix(keys[owners], numbers.astype(np.uint64))
+    counts = np.empty(len(owners), dtype=np.int64)
+    sampling = starts[owners], sizes[owners], rates[owners], _random.mix(batch_keys, 1), counts
+    _sample(*sampling, counts[:0])
+    _sample(*sampling, index := np.empty(counts.sum(), dtype=np.int64))
+    return Batches(examples, steps, starts_of(counts), counts, batch_keys, index)
+
+
+@entry_point
+def _sample(
+    starts: Indices,
+    sizes: Indices,
+    rates: Array,
+    keys: _random.Keys,
+    counts: Indices,
+    index: Indices,
+) -> None:
+    """Jumps from one sampled example to the next. With an empty `index`, it only counts."""
+    written = 0
+    for batch in range(len(counts)):
+        count, place, log_miss = 0, -1, math.log1p(-rates[batch])
+        while True:
+            place += 1
+            if rates[batch] < 1:
+                place += int(math.log(uniform(keys[batch], count)) / log_miss)
+            if place >= sizes[batch]:
+                break
+            if len(index):
+                index[written + count] = starts[batch] + place
+            count += 1
+        counts[batch] = count
+        written += count

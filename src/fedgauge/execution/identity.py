@@ -27,7 +27,9 @@ from torch import nn
 from fedgauge._version import __version__
 
 _PACKAGE = Path(__file__).parents[1]
-_TRAINING_CODE = "algorithms data engines learners models remote scoring sites switch training"
+_TRAINING_CODE = (
+    "algorithms data engines learners models privacy remote scoring sites switch training"
+)
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _PLAIN = (str, bytes, int, float, bool, tuple, type(None))
 _HOLDERS: tuple[tuple[Any, tuple[str, ...]], ...] = (

@@ -57,7 +57,7 @@ def divide(trials: Sequence[Trial]) -> tuple[list[list[Trial]], list[Trial]]:
 
 
 def most_at_once(trial: Trial) -> int:
-    if not isinstance(learner := trial.learner, NetworkLearner):
+    if not isinstance(learner := trial.learner, NetworkLearner) or learner.settings.privacy:
         return 1
     device, engine = device_of(trial), learner.settings.engine
     on_gpu = device.type == "cuda"

@@ -59,6 +59,8 @@ class Outcome:
     switch: Mapping[str, Any] | None = None
     """What the switch rule decided."""
     switch_curve: Mapping[str, Any] | None = None
+    epsilon: float | None = None
+    """What all its rounds spent; None without privacy."""
     refusal: str | None = None
     """Why real sites would not do the fit, which then has no models."""
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from fedgauge import _random
 from fedgauge.algorithms import Algorithm, Pooled, Separate
 from fedgauge.algorithms.core import FineTune
 from fedgauge.data.split import Array, Split
@@ -52,7 +53,12 @@ class NetworkLearner(Learner):
         return self.fit_under(sites, Runtime())
 
     def fit_under(self, sites: Sites, runtime: Runtime) -> "TrainedNetwork":
-        run = train_on(sites, self.model, self.algorithm, self.settings, runtime)
+        settings = self.settings
+        if settings.privacy:
+            # Else every fold would get the same noise, and so would the refit of what tuning chose
+            # for its luck with that noise.
+            settings = replace(settings, seed=_random.key(settings.seed, sites.fingerprint))
+        run = train_on(sites, self.model, self.algorithm, settings, runtime)
         return TrainedNetwork(self, run)
 
     @property
@@ -75,10 +81,12 @@ class NetworkLearner(Learner):
         return replace(self, settings=replace(self.settings, **settings))
 
     def with_setting(self, setting: Setting) -> Self:
-        """Each name is a field of the algorithm, "fine_tune_lr", or else a field of `Settings`."""
+        """Each name is a field of the algorithm, of `Settings`, or of a part of those."""
         if "fine_tune_lr" in (setting := dict(setting)):
             asked = self.settings.personalization or FineTune()
             setting["personalization"] = replace(asked, lr=setting.pop("fine_tune_lr"))
+        if (privacy := self.settings.privacy) and "privacy_clip" in setting:
+            setting["privacy"] = replace(privacy, clip=setting.pop("privacy_clip"))
         own = {name: setting[name] for name in setting.keys() & field_values(self.algorithm)}
         algorithm = replace(self.algorithm, **own) if own else self.algorithm  # type: ignore[type-var]
         learner = replace(self, algorithm=algorithm)
@@ -154,6 +162,7 @@ class TrainedNetwork(Fitted):
             models,
             diverged_round=run.diverged_round,
             engine=run.engine,
+            epsilon=run.epsilon,
             never_sampled=len(run.never_sampled),
             by_round=run._history.by_round(),
             by_client={name: clients[name] for name in clients if name not in ("client", "group")},

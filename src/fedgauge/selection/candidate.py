@@ -86,6 +86,11 @@ def learner_candidate(
     if settings.ignore_label is not None:
         # It would be fitted to the padding and scored on it, unlike the networks beside it.
         raise FedgaugeError(f"ignore_label applies only to networks, which {label} is not")
+    if settings.privacy and learner.role == "federated":
+        raise FedgaugeError(
+            f"{label} cannot train with privacy: its clients send exact sums; choose a network's "
+            "algorithm, such as fedavg, ditto or mr_mtl"
+        )
     is_baseline = label == "separate" and learner.role == "alone"
     forms: dict[str | None, Maker] = {form: lambda about, seed: learner}
     return Candidate(label, learner.role, forms, options, is_baseline=is_baseline)
@@ -114,6 +119,9 @@ def network_candidate(
     options: Options,
     learner: Callable[[nn.Module, Algorithm, Settings], Learner] = NetworkLearner,
 ) -> Candidate:
+    if role_of(algorithm) != "federated":
+        settings = replace(settings, privacy=None)  # Yardsticks take no noise.
+
     def make(model: ModelMaker, about: Overview, seed: int) -> Learner:
         return learner(model(about, seed), algorithm, settings)
 

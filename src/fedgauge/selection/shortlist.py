@@ -17,6 +17,7 @@ from fedgauge.learners import Learner
 from fedgauge.learners.additive.mixed import Mixed
 from fedgauge.learners.boosting.alone import BoostingAlone
 from fedgauge.learners.boosting.together import Boosting
+from fedgauge.learners.network import role_of
 from fedgauge.learners.references import WithClientIds
 from fedgauge.learners.registry import ALONE, TOGETHER
 from fedgauge.learners.table_learner import TableLearner
@@ -33,7 +34,7 @@ from fedgauge.selection.candidate import (
 from fedgauge.selection.folds import Design
 from fedgauge.selection.procedure import Procedure
 from fedgauge.selection.tuning import Protocol
-from fedgauge.settings import Settings
+from fedgauge.settings import Privacy, Settings
 from fedgauge.sites.sites import Overview
 from fedgauge.switch import Auto
 
@@ -51,7 +52,18 @@ SHORT_LIST: dict[str, Options] = {
 """After training alone, one from each family: averaging with fine-tuning, drift correction,
 regularized, partly shared, meta-learning and clustered."""
 
+PRIVATE_LIST: dict[str, Options] = {
+    "fedavg": {"fine_tune_lr": (0.05, 0.01)},
+    "ditto": SHORT_LIST["ditto"],
+    "mr_mtl": {"pull": (1.0, 0.1)},
+    "fedper": {},
+}
+"""Those that federate under privacy. The first two personalize without noise."""
+
 _STEPS, _BATCH = 16, 32
+# Large batches lose least to the noise, and single gradients are clipped already.
+_PRIVATE = {"batch_size": 256, "clip": None, "switch": None}
+_CLIPS = (1.0, 0.3, 3.0)
 _RATES = (0.01, 0.05, 0.25)
 _LOW_RATES = tuple(rate / 10 for rate in _RATES)
 # A client's own rows are neither centred nor scaled, so converging on them takes longer.
@@ -75,8 +87,16 @@ _UNTUNED = {
 class Shortlist:
     """`given` has the user's own values for fields of `Settings`, which are then not tuned."""
 
-    def __init__(self, design: Design, model: nn.Module | None, given: Mapping[str, Any]) -> None:
-        sites = design.folds[0].choosing()
+    def __init__(
+        self,
+        design: Design,
+        model: nn.Module | None,
+        given: Mapping[str, Any],
+        budget: Privacy | None = None,
+    ) -> None:
+        """The `clip` of a `budget` is tuned, unlike that of a given `privacy`."""
+        sites, self._budget = design.folds[0].choosing(), budget
+        given = {**given, "privacy": budget} if budget else given
         self._design, self._about, self._given = design, sites.about, given
         self._models: dict[str, ModelMaker] = {"linear": _linear, "mlp": _mlp}
         if model is None and design.federation.fields:
@@ -85,7 +105,7 @@ class Shortlist:
             )
         if model is not None:
             self._models = {"given": lambda about, seed: model}
-        self.settings, self.rates = self._settings(is_alone=False)
+        self.settings, self.rates = self._settings(_PRIVATE if given.get("privacy") else {})
         largest = list(self._models.values())[-1](sites.about, 0)
         probe = sites.enrol(largest, Pooled(), replace(self.settings, switch=None))
         self._scorer, self._has_body = probe.evaluator.scorer, len(probe.setup.layout.layers) > 1
@@ -98,11 +118,12 @@ class Shortlist:
     def procedure(
         self, asked: Sequence[Asked] | None, *, with_references: bool = True
     ) -> Procedure:
+        privacy = self.settings.privacy
         if asked is None:
             is_adam = self.settings.optimizer != "sgd"
-            names = [name for name in SHORT_LIST if self._has_body or name != "fedper"]
+            names = [name for name in self._list if self._has_body or name != "fedper"]
             asked = [name for name in names if BUILT_IN[name].allows_adam or not is_adam]
-            if not self._has_own_model and not self._misfit:
+            if not (self._has_own_model or self._misfit or privacy):
                 asked = [*TOGETHER, *asked]
         found: dict[str, Asked] = {}
         for each in ["separate", *asked]:
@@ -119,8 +140,14 @@ class Shortlist:
             references = [each for each in self._references() if each.label not in found]
             candidates += [replace(each, is_shown_apart=True) for each in references]
         trials = len(self.rates) + _EXTRA_TRIALS
-        protocol = Protocol(self._scorer, trials=trials, is_smooth=not self._misfit_loss)
+        protocol = Protocol(
+            self._scorer, trials=trials, is_smooth=not self._misfit_loss, privacy=privacy
+        )
         return Procedure(self._design, candidates, protocol)
+
+    @property
+    def _list(self) -> dict[str, Options]:
+        return PRIVATE_LIST if self.settings.privacy else SHORT_LIST
 
     @property
     def _misfit_loss(self) -> bool:
@@ -152,7 +179,7 @@ class Shortlist:
             return int(np.clip(round(10 * rows.sum() / a_round, -1), 20, 100))
         return 20 if np.median(rows) < 1000 and len(self._about.features) < 200 else 100
 
-    def _settings(self, *, is_alone: bool) -> tuple[Settings, tuple[float, ...]]:
+    def _settings(self, special: Mapping[str, Any]) -> tuple[Settings, tuple[float, ...]]:
         """And the rates to try. All clients take equal steps, so that small ones converge."""
         about, given = self._about, self._given
         check_count("rounds", rounds := given.get("rounds", self._default_rounds))
@@ -168,7 +195,7 @@ class Shortlist:
             "evaluate_every": max(1, rounds // 4),
             "switch": Auto(tolerance=0.002, probe_share=0.3),
         }
-        values |= _ALONE if is_alone else {}
+        values |= special
         values |= {"local_steps": None} if "local_epochs" in given else {}
         values |= (
             {"momentum": 0.0, "lr": _LOW_RATES} if given.get("optimizer", "sgd") != "sgd" else {}
@@ -199,25 +226,33 @@ class Shortlist:
 
     def _network(self, label: str, algorithm: Algorithm, *, is_tuned: bool) -> Candidate:
         is_alone, forms = algorithm == Separate(), self._models
-        settings, rates = self._settings(is_alone=is_alone)
+        settings, rates = self._settings(_ALONE) if is_alone else (self.settings, self.rates)
         options: Options = {}
         if is_tuned or is_alone:
-            options = SHORT_LIST.get(algorithm.name) or default_options(algorithm, settings)
+            listed = SHORT_LIST if is_alone else self._list
+            options = listed.get(algorithm.name) or default_options(algorithm, settings)
+        if "personalization" in self._given:
+            options = {name: each for name, each in options.items() if name != "fine_tune_lr"}
+        if self._budget and role_of(algorithm) == "federated":
+            options = {"privacy_clip": _CLIPS, **options}
         free = {name: values for name, values in options.items() if name not in self._given}
         if algorithm._needs_body:
             forms = dict(list(forms.items())[-1:])
         candidate = network_candidate(label, algorithm, settings, forms, {"lr": rates, **free})
         trials = len(rates) if self._design.is_large_table else None
+        if "privacy_clip" in free and not trials:
+            trials = len(rates) + len(_CLIPS) - 1 + _EXTRA_TRIALS
         extensible = (*free, *["lr"] * ("lr" not in self._given))
         return replace(candidate, extensible=extensible, trials=trials)
 
     def _references(self) -> Iterator[Candidate]:
         about, train, scout = self._about, self._design.federation.train, self._fedavg
         has_own_loss, is_regression = callable(self.settings.loss), about.task == "regression"
-        scores_any_model = self._scores_any_model
+        scores_any_model, (settings, _) = self._scores_any_model, self._settings({})
+        options = {"lr": self.rates} if settings.privacy else scout.options
 
         def pooled(label: str, forms: Mapping[str, ModelMaker], **kind: Any) -> Candidate:
-            made = network_candidate(label, Pooled(), self.settings, forms, scout.options, **kind)
+            made = network_candidate(label, Pooled(), settings, forms, options, **kind)
             return replace(made, scout=scout, extensible=scout.extensible, trials=scout.trials)
 
         yield pooled("pooled", self._models)

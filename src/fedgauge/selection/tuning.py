@@ -16,6 +16,7 @@ from fedgauge.learners.learner import Outcome, Setting
 from fedgauge.scoring.metrics import Scorer
 from fedgauge.scoring.predictions import Model
 from fedgauge.selection.candidate import Candidate, Options
+from fedgauge.settings import Privacy
 from fedgauge.sites.sites import Sites
 
 _FACTOR = 3
@@ -67,6 +68,12 @@ class Protocol:
     """What all get the same amount of."""
     is_smooth: bool = False
     """Whether choices go by a smooth loss, and not by the score."""
+    privacy: Privacy | None = None
+    """Of all who federate, who may each tune its `clip`."""
+
+    def __post_init__(self) -> None:
+        if self.privacy and self.privacy.noise == 0:
+            raise FedgaugeError("privacy with noise=0 protects nothing; raise it, or give epsilon")
 
     @property
     def chooser(self) -> Scorer:

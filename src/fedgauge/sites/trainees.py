@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from fedgauge.algorithms.core import Algorithm, Clients, Setup, Shared, Update
 from fedgauge.algorithms.core.messages import Cohort
 from fedgauge.algorithms.core.state import ClientStore, touched
-from fedgauge.data.split import Array
+from fedgauge.data.split import Array, Indices
 from fedgauge.errors import FedgaugeError
 from fedgauge.sites.evaluator import Evaluator
 
@@ -20,6 +21,21 @@ class Trainees:
     setup: Setup
     algorithm: Algorithm
     evaluator: Evaluator
+
+    steps_when_empty: ClassVar[bool] = False
+    """Whether a round in which no client reports still has a server step."""
+
+    def epsilon(self, rounds: int) -> float | None:
+        """What so many rounds spend of the unit that is worst off; None without privacy."""
+        return None
+
+    def _clients(self, store: ClientStore, indices: Indices, **round_: Any) -> Clients:
+        return Clients(self.setup, store, indices, **round_)
+
+    def _client_step(self, server: Shared, clients: Clients) -> Update:
+        sent = self.algorithm.client_step(server, clients)
+        _check_update(sent, len(clients))
+        return sent
 
     def step(
         self, server: Shared, store: ClientStore, cohort: Cohort, effort: Array | None
@@ -34,16 +50,9 @@ class Trainees:
         chunks = [slice(None)] if algorithm.in_lockstep else self.setup.engine.chunks(len(everyone))
         for places in chunks:
             indices = everyone[places]
-            clients = Clients(
-                self.setup,
-                store,
-                indices,
-                round=cohort.round,
-                lr=cohort.lr,
-                effort=None if effort is None else effort[indices],
-            )
-            sent = algorithm.client_step(server, clients)
-            _check_update(sent, len(clients))
+            own = None if effort is None else effort[indices]
+            clients = self._clients(store, indices, round=cohort.round, lr=cohort.lr, effort=own)
+            sent = self._client_step(server, clients)
             _store_state(store, clients)
             cost += clients.gradient_evaluations
             is_finite &= all_finite(touched(clients.state))

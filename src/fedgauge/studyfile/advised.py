@@ -74,7 +74,11 @@ class _Writer:
             # Only `separate` may have rounds of its own.
             leading = min(self._networks, key=lambda each: each.role == "alone")
             shared = self._training(leading.settings)
-            study |= {"model": self._model(), "training": shared}
+            study |= {
+                "model": self._model(),
+                "training": shared,
+                "privacy": field_values(leading.settings.privacy) or None,
+            }
         study["tuning"] = {"trials": 1, "round": "last"}
         study["algorithms"] = {
             label: self._algorithm(learner, shared) for label, learner in self._learners.items()
@@ -128,7 +132,7 @@ class _Writer:
 
     def _training(self, settings: Settings) -> Keys:
         keys = field_values(settings)
-        for elsewhere in ("personalization", "switch", "metric", "seed"):
+        for elsewhere in ("personalization", "switch", "privacy", "metric", "seed"):
             del keys[elsewhere]
         keys |= {"batch_size": settings.batch_size or "all", "device": str(settings.device)}
         keys["rounds"] = max(1, settings.rounds)

@@ -31,7 +31,7 @@ from fedgauge.selection.candidate import (
 from fedgauge.selection.folds import as_given
 from fedgauge.selection.procedure import Procedure
 from fedgauge.selection.tuning import Protocol
-from fedgauge.settings import Participation, Settings
+from fedgauge.settings import Participation, Privacy, Settings
 from fedgauge.studyfile.imports import call_factory, import_object
 from fedgauge.studyfile.spec import Study, TrainingSection
 from fedgauge.switch import RULES
@@ -64,7 +64,8 @@ def procedure_of(study: Study) -> Procedure:
     sites, settings = design.folds[0].choosing(), replace(_settings(study), switch=None)
     scorer = sites.enrol(models[study.seeds[0]], Separate(), settings).evaluator.scorer
     tuning, is_best = study.tuning, study.tuning.round == "best"
-    protocol = Protocol(scorer, tuning.search, tuning.trials, is_best, study.training.match)
+    rules = tuning.search, tuning.trials, is_best, study.training.match
+    protocol = Protocol(scorer, *rules, privacy=settings.privacy)
     for each in candidates:
         needed = len(each.openings) + sum(len(each.options[name]) - 1 for name in each.listed)
         if needed > (allowed := protocol.settings_for(each)):
@@ -123,6 +124,9 @@ def _settings(study: Study) -> Settings:
             settings = dict(study.switch)
             check_choice("rule", rule := settings.pop("rule", "auto"), RULES)
             given["switch"] = _construct(RULES[rule], settings)
+    if study.privacy is not None:
+        with explained("[privacy]: "):
+            given["privacy"] = _construct(Privacy, study.privacy)
     with explained("training: "):
         return Settings(participation=Participation(*clients), **given)
 

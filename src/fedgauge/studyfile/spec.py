@@ -71,7 +71,7 @@ def _keys_of(kind: type, *without: str) -> dict[str, Any]:
 
 _TRAINING_KEYS: dict[str, Any] = {
     # The settings left out have a table or a key of their own.
-    **_keys_of(Settings, "personalization", "switch", "metric", "seed"),
+    **_keys_of(Settings, "personalization", "switch", "privacy", "metric", "seed"),
     **_keys_of(Participation, "share"),
     # Where a file says it otherwise than Python does.
     "rounds": (Count, 100),
@@ -116,6 +116,7 @@ class Study(Section):
     training: TrainingSection = TrainingSection()
     personalization: dict[str, Any] | None = None
     switch: dict[str, Any] | None = None
+    privacy: dict[str, Any] | None = None
     tuning: TuningSection = TuningSection()
     algorithms: dict[str, dict[str, Any]] = Field(
         default_factory=lambda: {name: dict[str, Any]() for name in _DEFAULT_ALGORITHMS}

@@ -15,11 +15,13 @@ from fedgauge.scoring.predictions import MODELS
 from fedgauge.settings import Settings, resolve_schedule
 from fedgauge.sites.evaluator import Evaluator
 from fedgauge.sites.sites import EngineAdapter, Sites
+from fedgauge.sites.trainees import Trainees
 from fedgauge.switch.at_round import AtRound
 from fedgauge.switch.rule import Choice, Watch
 from fedgauge.training.checkpoint import Checkpointer
 from fedgauge.training.history import History, Record
 from fedgauge.training.participation import Sampler
+from fedgauge.training.protecting import protected
 from fedgauge.training.rounds import Progress, Rounds
 from fedgauge.training.run import Run
 
@@ -41,13 +43,17 @@ def train_on(
     sites: Sites, model: nn.Module, algorithm: Algorithm, settings: Settings, runtime: Runtime
 ) -> Run:
     trainees = sites.enrol(model, algorithm, settings, runtime.threads, runtime.adapt_engine)
-    sampler = Sampler(trainees.setup.federation, settings.participation, settings.seed)
+    is_poisson = settings.privacy is not None and settings.privacy.unit == "client"
+    federation = trainees.setup.federation
+    sampler = Sampler(federation, settings.participation, settings.seed, is_poisson=is_poisson)
+    trainees = protected(trainees, sampler, settings)
     rounds = Rounds(trainees, sampler, resolve_schedule(settings.lr_schedule))
     with trainees.setup.engine.running(), torch.no_grad():
-        return _run_rounds(rounds, trainees.evaluator, settings, runtime)
+        return _run_rounds(rounds, trainees, settings, runtime)
 
 
-def _run_rounds(rounds: Rounds, evaluator: Evaluator, settings: Settings, runtime: Runtime) -> Run:
+def _run_rounds(rounds: Rounds, trainees: Trainees, settings: Settings, runtime: Runtime) -> Run:
+    evaluator = trainees.evaluator
     setup, switch, evaluate_every = evaluator.setup, settings.switch, settings.evaluate_every
     on_round, checkpointer = runtime.on_round, runtime.checkpointer
     progress, history = rounds.start(), History(setup.population)
@@ -64,14 +70,14 @@ def _run_rounds(rounds: Rounds, evaluator: Evaluator, settings: Settings, runtim
         if on_round is not None:
             on_round(progress.round)
         if progress.diverged:
-            return Run(evaluator, progress, history, None)
+            return Run(trainees, progress, history, None)
         if checkpointer:
             checkpointer.after_round(progress, best, history, watch)
 
     chosen = progress if choice.round == progress.round else best
     final = record(chosen)
     if not final.evaluation.is_finite:
-        return Run(evaluator, progress, history, None)
+        return Run(trainees, progress, history, None)
     history.add(final)
     if evaluate_every and chosen is not progress:
         history.add(record(progress))
@@ -82,7 +88,7 @@ def _run_rounds(rounds: Rounds, evaluator: Evaluator, settings: Settings, runtim
         warn(choice.reason)
     threshold = final.evaluation.score("global", "validation")
     decided = watch.outcome(choice, threshold) if switch else None
-    return Run(evaluator, progress, history, final, chosen, decided)
+    return Run(trainees, progress, history, final, chosen, decided)
 
 
 def _choice(watch: Watch, evaluator: Evaluator, progress: Progress) -> Choice | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -23,9 +24,17 @@ class Sampler:
     """Addressed by round and by client name, so all algorithms see the same clients."""
 
     def __init__(
-        self, federation: Federation, given: float | Participation | Roster, seed: int
+        self,
+        federation: Federation,
+        given: float | Participation | Roster,
+        seed: int,
+        *,
+        is_poisson: bool = False,
     ) -> None:
-        self._roster = given if callable(given) else None
+        """With `is_poisson`, each client is sampled by itself, so their number varies."""
+        # Privacy asks about a round again, and must get the same answer.
+        self._roster = cache(lambda round_: tuple(given(round_))) if callable(given) else None
+        self._is_poisson = is_poisson
         if not isinstance(given, Participation):
             given = Participation(1.0 if callable(given) else given)
         self.settings = given
@@ -33,7 +42,7 @@ class Sampler:
         self._seed = seed
         self.everyone = np.flatnonzero(federation.train.sizes)
         self.count = max(1, round(given.share * len(self.everyone)))
-        """The most clients that a round can have."""
+        """The most clients that a round can have, or with `is_poisson` their usual number."""
         if isinstance(given.availability, Mapping):
             self._availability = np.ones(len(federation.clients))
             for name, chance in given.availability.items():
@@ -52,7 +61,9 @@ class Sampler:
         clients = self.everyone
         if not self._always_online:
             clients = clients[(self._uniform("online", round_) < self._availability)[clients]]
-        if len(clients) > self.count:
+        if self._is_poisson:
+            clients = clients[self._uniform("sample", round_)[clients] < self.settings.share]
+        elif len(clients) > self.count:
             lots = self._uniform("sample", round_)[clients]
             clients = np.sort(clients[np.argpartition(lots, self.count)[: self.count]])
         sampled, effort = len(clients), None

@@ -64,7 +64,7 @@ class Rounds:
         down, up = self._algorithm.traffic(progress.server, self._setup)
         numbers = (down + up) * len(turn.clients) + down * turn.dropped
         progress.bytes_sent += int(numbers) * self._setup.model.element_size()
-        if len(turn.clients):
+        if len(turn.clients) or self._trainees.steps_when_empty:
             cohort = self._cohort(progress.round, turn)
             with self._algorithm._seeded(self._setup, "round", progress.round):
                 self._exchange(progress, cohort, turn)

@@ -14,7 +14,8 @@ from fedgauge.errors import FedgaugeError, check_choice, unknown
 from fedgauge.models.network import Mixture, WithReadout
 from fedgauge.scoring.metrics import METRICS, Weighting
 from fedgauge.scoring.predictions import MODELS, Group, Model
-from fedgauge.sites.evaluator import SCORED_PARTS, Evaluator
+from fedgauge.sites.evaluator import SCORED_PARTS
+from fedgauge.sites.trainees import Trainees
 from fedgauge.switch import Switch
 from fedgauge.training.history import History, Record
 from fedgauge.training.rounds import Progress
@@ -32,13 +33,14 @@ class Run:
 
     def __init__(
         self,
-        evaluator: Evaluator,
+        trainees: Trainees,
         progress: Progress,
         history: History,
         final: Record | None,
         chosen: Progress | None = None,
         switch: Switch | None = None,
     ) -> None:
+        evaluator = trainees.evaluator
         self._evaluator, self._progress = evaluator, chosen or progress
         self._history, self._final = history, final
         self.algorithm = evaluator.algorithm
@@ -53,6 +55,8 @@ class Run:
         self.gradient_evaluations = progress.gradient_evaluations
         """Of all the rounds run, as is `bytes_sent`, even those after `switch_round`."""
         self.bytes_sent = progress.bytes_sent
+        self.epsilon = trainees.epsilon(progress.round)
+        """With `privacy`, the ε of the row, group or client that has spent most; else None."""
 
     @cached_property
     def history(self) -> "pd.DataFrame":

@@ -12,7 +12,15 @@ from fedgauge.errors import FedgaugeError, check_count
 from fedgauge.models.calling import Augment
 from fedgauge.models.patterns import Patterns
 from fedgauge.scoring.metrics import MetricChoice
-from fedgauge.settings import SETTING_NAMES, ClassWeights, Participation, Roster, Schedule, Settings
+from fedgauge.settings import (
+    SETTING_NAMES,
+    ClassWeights,
+    Participation,
+    Privacy,
+    Roster,
+    Schedule,
+    Settings,
+)
 from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.switch.rule import Rule
 from fedgauge.training.loop import Runtime, train_on
@@ -50,6 +58,7 @@ def train(
     frozen: Patterns | None = Settings.frozen,
     augment: Augment | None = Settings.augment,
     autocast: str | None = Settings.autocast,
+    privacy: Privacy | None = Settings.privacy,
 ) -> Run:
     """Train `algorithm` from `model`'s weights, which are left unchanged.
 
@@ -81,6 +90,7 @@ def train(
         augment: A function that changes each training batch's inputs. The global generators are
             seeded for it.
         autocast: "bfloat16" runs the model under `torch.autocast`. Weights stay float32.
+        privacy: A `Privacy`, to clip and noise all that clients send.
     """
     arguments = locals()
     settings = Settings(**{name: arguments[name] for name in SETTING_NAMES})

@@ -26,6 +26,8 @@ class Assessment:
     new_clients: NewClients | None = None
     smaller: Sequence[Smaller] = ()
     with_calibration: bool = True
+    by_budget: "Sequence[Assessment]" = ()
+    """If several privacy budgets were compared, all of them, the smallest first."""
 
     @property
     def everyone(self) -> dict[str, Contender]:

@@ -1,6 +1,7 @@
 """The verdict in a few plain sentences, from the summary's figures."""
 
 from fedgauge._words import counted, listed, quoted
+from fedgauge.verdict.budgets import epsilon_text, smallest_budget, what_epsilon_covers
 from fedgauge.verdict.sentences import (
     HEADLINES,
     REFERENCE_NAMES,
@@ -26,6 +27,8 @@ def explain(summary: Summary) -> list[str]:
         return ["No verdict.", *_why_no_gain(summary)]
     lead = [HEADLINES[summary["verdict"]], _gain(summary), next_step(summary)]
     parts = (
+        smallest_budget,
+        what_epsilon_covers,
         _grounds,
         _no_signal,
         _unfinished,
@@ -107,9 +110,11 @@ def _why_no_gain(summary: Summary) -> tuple[str, str]:
 def _gain(summary: Summary) -> str:
     metric, federation = summary["metric"], summary["federation"]
     alone = summary["algorithms"]["separate"]["score"]
+    under = f" at {epsilon_text(summary['privacy']['epsilon'])}" if summary["privacy"] else ""
     return (
-        f"Mean {metric_name(metric)} over clients is {format_score(federation['score'])} federated "
-        f"and {format_score(alone)} alone, a gain of {with_interval(federation, metric)}."
+        f"Mean {metric_name(metric)} over clients is {format_score(federation['score'])} "
+        f"federated{under} and {format_score(alone)} alone, "
+        f"a gain of {with_interval(federation, metric)}."
     )
 
 

@@ -13,6 +13,7 @@ from fedgauge.selection.choosing import Pick
 from fedgauge.selection.procedure import Comparison, Contender
 from fedgauge.verdict import by_client
 from fedgauge.verdict.assessment import Assessment, gain_figures
+from fedgauge.verdict.budgets import privacy_figures
 from fedgauge.verdict.cautions import cautions
 from fedgauge.verdict.explanation import explain, next_step
 from fedgauge.verdict.outlook import outlook
@@ -45,6 +46,7 @@ def summarize(assessment: Assessment, about: Mapping[str, Any]) -> dict[str, Any
             "global_score": assessment.score(comparison.global_test),
             **gain_figures(assessment.personalization_gain),
         },
+        "privacy": privacy_figures(assessment),
         "outlook": outlook(assessment),
         "new_client": by_client.new_client(assessment),
         "calibration": by_client.calibration(assessment),
@@ -160,6 +162,7 @@ def _entry(contender: Contender, assessment: Assessment) -> dict[str, Any]:
         "engine": tuned.attempts[0].outcome.engine if tuned else None,
         "never_sampled": runs[0].outcome.never_sampled if runs else None,
         "switch": runs[0].outcome.switch if runs else None,
+        "epsilon": runs[0].outcome.epsilon if runs else None,
         "diverged_round": None,
         "note": contender.skipped,
         "model": tuned.form if tuned else None,

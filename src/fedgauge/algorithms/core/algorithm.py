@@ -12,6 +12,7 @@ from fedgauge.algorithms.core.checks import Checked
 from fedgauge.algorithms.core.clients import Clients
 from fedgauge.algorithms.core.messages import Personal, Shared, Update
 from fedgauge.algorithms.core.setup import Setup
+from fedgauge.models.layout import Layout
 from fedgauge.models.seeding import seeded
 
 Grid = Mapping[str, tuple[float, ...]]
@@ -41,6 +42,9 @@ class Algorithm(Checked, ABC):
     """Which clients run the client step in a round."""
     in_lockstep: ClassVar[bool] = False
     """Whether the client step needs the whole cohort at once, instead of a chunk."""
+    private_units: ClassVar[tuple[str, ...]] = ()
+    """The units of `Privacy` that it can protect: "row" if the client step reads rows only by
+    `descend`, and "client" if the server step needs nothing but the mean `delta`."""
     _needs_body: ClassVar[bool] = False
     """Whether it has no point on a model of one layer, so that `compare` gives it an MLP."""
     _unseen_train_too: ClassVar[bool] = False
@@ -58,6 +62,10 @@ class Algorithm(Checked, ABC):
             return nullcontext()
         key = _random.key(setup.seed, "algorithm", *purpose)
         return seeded(key, setup.model.device, everywhere=True)
+
+    def _averaged(self, server: Shared, layout: Layout) -> Tensor:
+        """The columns of `delta` that clients send in the round that starts from `server`."""
+        return layout.mask(lambda entry: True)
 
     def start(self, setup: Setup) -> Shared:
         """The server's first state. This is also the place to refuse a setup."""

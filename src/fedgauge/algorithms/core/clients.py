@@ -154,6 +154,7 @@ class Clients:
         objective: ObjectiveFunction | None = None,
         context: Mapping[str, Tensor] | None = None,
         trained: Sequence[str] = (),
+        never_sent: bool = False,
     ) -> Tensor:
         """Steps along `gradient + pull * (row - anchor) + shift`, one for each batch.
 
@@ -162,6 +163,8 @@ class Clients:
         The gradient is that of the run's loss, or of `objective(step, context)`, which gets one
         client's `Step` and its row of each tensor in `context`. It returns one number, or one for
         each example. The entries of `context` that `trained` names descend too, in place.
+
+        `never_sent` promises that the result shapes no message, so privacy spares it the noise.
         """
         if not isinstance(pull, Tensor) and pull == 0:
             anchor = None
@@ -171,14 +174,22 @@ class Clients:
         rate = self.lr if lr is None else lr
         descent = Descent(rate, optimizer or self.optimizer, pull, anchor, shift, mask)
         self.gradient_evaluations += len(batches.sizes)
+        if objective is None and (context or trained):
+            raise FedgaugeError("descend() got a context but no objective to read it")
+        own = None if objective is None else self._objective(objective, context or {}, trained)
+        descend = self._descend if never_sent else self._descend_for_sending
+        return descend(self.expand(rows), batches, descent, own)
+
+    def _descend(
+        self, rows: Tensor, batches: Batches, descent: Descent, objective: Objective | None
+    ) -> Tensor:
         if objective is None:
-            if context or trained:
-                raise FedgaugeError("descend() got a context but no objective to read it")
-            return self.setup.engine.descend(self.expand(rows), batches, descent)
-        own = self._objective(objective, context or {}, trained)
-        rows, passes = self.setup.engine.descend_by_best(own, self.expand(rows), batches, descent)
+            return self.setup.engine.descend(rows, batches, descent)
+        rows, passes = self.setup.engine.descend_by_best(objective, rows, batches, descent)
         self.gradient_evaluations += (passes + 1) // 2
         return rows
+
+    _descend_for_sending = _descend
 
     def _objective(
         self, function: ObjectiveFunction, context: Mapping[str, Tensor], trained: Sequence[str]

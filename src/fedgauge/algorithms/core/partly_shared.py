@@ -35,6 +35,9 @@ class PartlyShared(Algorithm):
         """Whether the round that starts from `server` averages the private part too."""
         return False
 
+    def _averaged(self, server: Shared, layout: Layout) -> Tensor:
+        return ~self.private(layout) | self.is_sharing_everything(server)
+
     def train(self, rows: Tensor, clients: Clients) -> Tensor:
         return clients.descend(rows)
 

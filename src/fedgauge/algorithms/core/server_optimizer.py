@@ -12,6 +12,7 @@ from fedgauge.algorithms.core.messages import Personal, Shared, Update
 from fedgauge.algorithms.core.partly_shared import PartlyShared
 from fedgauge.algorithms.core.setup import Setup
 from fedgauge.errors import FedgaugeError
+from fedgauge.models.layout import Layout
 
 _TRAITS = (
     "weighting",
@@ -20,6 +21,7 @@ _TRAITS = (
     "allows_adam",
     "takes_part",
     "in_lockstep",
+    "private_units",
 )
 
 
@@ -64,6 +66,9 @@ class ServerOptimizer(Algorithm):
     def client_state(self, setup: Setup) -> dict[str, Tensor]:
         return self.client.client_state(setup)
 
+    def _averaged(self, server: Shared, layout: Layout) -> Tensor:
+        return self.client._averaged(server, layout)
+
     def client_step(self, server: Shared, clients: Clients) -> Update:
         return self.client.client_step(server, clients)
 
@@ -71,9 +76,9 @@ class ServerOptimizer(Algorithm):
         client, layout = self.client, mean.cohort.setup.layout
         proposed, columns = client.server_step(server, mean), layout.parameters
         direction, moments = self.direction(server, (proposed.model - server.model)[columns])
-        if isinstance(client, PartlyShared) and not client.is_sharing_everything(server):
+        if isinstance(client, PartlyShared):
             # Private parts are offsets from w, so momentum left from a warm-up would move them.
-            direction = direction.masked_fill(client.private(layout)[columns], 0)
+            direction = direction.masked_fill(~client._averaged(server, layout)[columns], 0)
         model = proposed.model.clone()
         model[columns] = server.model[columns].add(direction, alpha=self.server_lr)
         return proposed.replace(model=model, **moments)

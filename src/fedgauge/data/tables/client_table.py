@@ -91,7 +91,7 @@ class Table:
         columns = (
             {} if self.time is None else {"time": self.time.values, "unit": self.splittable.units}
         )
-        columns |= {} if self.group is None else {"unit": self.group.values}
+        columns |= {} if self.group is None else dict.fromkeys(("unit", "group"), self.group.values)
         splits, rows = [], {}
         for name, part in PARTS.items():
             own = np.flatnonzero((parts == part) & chosen[owners])

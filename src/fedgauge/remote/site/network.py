@@ -84,7 +84,7 @@ class OwnNetwork:
 
     def fitted(self, moment: Moment) -> TrainedNetwork:
         final, history = Record(0, 0, 0, self.evaluate(moment), {}), History(self._setup.population)
-        run = Run(self._trainees.evaluator, Progress(*self._at(moment)), history, final)
+        run = Run(self._trainees, Progress(*self._at(moment)), history, final)
         return TrainedNetwork(self._learner, run)
 
 

@@ -125,3 +125,20 @@ def _remark(axes: Axes, row: int, text: str, side: str) -> None:
     x, backing = 0.01 if side == "left" else 0.99, {"fc": "white", "ec": "none", "pad": 1}
     at_edge = axes.get_yaxis_transform()
     axes.text(x, row, text, transform=at_edge, ha=side, va="center", color=GREY, bbox=backing)
+
+
+def gain_curve(summary: Summary, points: list[Summary], along: str) -> Figure | None:
+    """Each point's gain with its interval, against its value of `along`."""
+    if len(points := [each for each in points if each["gain"] is not None]) < 2:
+        return None
+    figure, scale = Figure(figsize=(WIDTH, 2.8)), gain_scale(summary)
+    axes, places = figure.subplots(), [each[along] for each in points]
+    axes.axhline(0, color="black", linewidth=1)
+    if least := summary["min_gain"]:
+        axes.axhline(scale * least, color=COLOURS[1], linestyle="--", linewidth=1.2)
+    for at, each in zip(places, points, strict=True):
+        if each["interval"]:
+            axes.plot([at, at], scale * np.array(each["interval"]), color=COLOURS[0], linewidth=2)
+    axes.plot(places, [scale * each["gain"] for each in points], "o:", color=COLOURS[0])
+    axes.set_ylabel(gain_label(summary).partition("\n")[0].replace(" in ", " in\n", 1))
+    return figure

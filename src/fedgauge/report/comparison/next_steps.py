@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fedgauge._words import counted
-from fedgauge.report.comparison.gains import client_gains_figure
+from fedgauge.report.comparison.gains import client_gains_figure, gain_curve
 from fedgauge.report.comparison.wording import (
     Tables,
     gain_label,
@@ -56,19 +56,9 @@ def _calibrated(tables: Tables) -> pd.DataFrame:
 
 
 def _sizes_figure(summary: Summary) -> Figure | None:
-    if len(sizes := [each for each in _sizes(summary) if each["gain"] is not None]) < 2:
-        return None
-    figure, scale = Figure(figsize=(WIDTH, 2.8)), gain_scale(summary)
-    axes, rows = figure.subplots(), [each["rows_per_client"] for each in sizes]
-    axes.axhline(0, color="black", linewidth=1)
-    if least := summary["min_gain"]:
-        axes.axhline(scale * least, color=COLOURS[1], linestyle="--", linewidth=1.2)
-    for at, each in zip(rows, sizes, strict=True):
-        if each["interval"]:
-            axes.plot([at, at], scale * np.array(each["interval"]), color=COLOURS[0], linewidth=2)
-    axes.plot(rows, [scale * each["gain"] for each in sizes], "o:", color=COLOURS[0])
-    axes.set(xlabel="training rows of the mean client", xlim=(0, 1.1 * rows[-1]))
-    axes.set_ylabel(gain_label(summary).partition("\n")[0].replace(" in ", " in\n", 1))
+    if figure := gain_curve(summary, sizes := _sizes(summary), "rows_per_client"):
+        most = max(each["rows_per_client"] for each in sizes)
+        figure.axes[0].set(xlabel="training rows of the mean client", xlim=(0, 1.1 * most))
     return figure
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, final
 
 import numpy as np
@@ -18,6 +19,7 @@ from fedgauge.engines.cpu.fused.turning import turned_net
 from fedgauge.engines.engine import Engine
 from fedgauge.engines.losses import Loss
 from fedgauge.engines.optimizer import Descent, PerClient
+from fedgauge.engines.private import Noising
 from fedgauge.engines.threads import in_parallel, torch_threads
 from fedgauge.errors import FedgaugeError
 from fedgauge.models.network import Network
@@ -52,23 +54,45 @@ class FusedEngine(Engine):
         return torch_threads(1)
 
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
-        optimizer, clients = descent.optimizer, len(batches.steps)
-        net, mask = self._masked(descent)
-        rule = Rule(
+        net, is_by_tensor = self._masked(descent.mask)
+        has_terms = descent.anchor is not None or descent.shift is not None
+        # Skipping the frozen tensors may be enough to keep them still.
+        if is_by_tensor and not (has_terms or descent.optimizer.weight_decay):
+            descent = replace(descent, mask=None)
+        turned = self._turned if net is self._net else turned_net(net)
+        rule, shape = self._rule(descent, len(batches.steps)), (len(batches.steps), net.size)
+        return self._run(kernel.descend, net, rows, batches, shape, turned, rule, False)
+
+    def descend_privately(
+        self, rows: Tensor, lots: Batches, descent: Descent, noising: Noising
+    ) -> Tensor:
+        net, is_by_tensor = self._masked(descent.mask)
+        places = net.layers[:, [records.WEIGHT, records.BIAS]]
+        # The kernel's norms hold for single examples, and for whole tensors that are used once.
+        if noising.groups or not is_by_tensor or len(np.unique(places)) < places.size:
+            return super().descend_privately(rows, lots, descent, noising)
+        rule = self._rule(descent, len(lots.steps))._replace(
+            example_clip=float(noising.clip),
+            deviations=noising.deviations,
+            divisors=noising.divisors,
+        )
+        shape = len(lots.steps), net.size
+        return self._run(kernel.descend, net, rows, lots, shape, net, rule, False)
+
+    def _rule(self, descent: Descent, clients: int) -> Rule:
+        optimizer, mask = descent.optimizer, descent.mask
+        return Rule(
             lr=_per_client(descent.lr, clients),
             pull=_per_client(descent.pull, clients),
             anchor=self._matrix(descent.anchor, clients),
             shift=self._matrix(descent.shift, clients),
-            mask=mask,
+            mask=_NO_VECTOR if mask is None else mask.expand(self.layout.size).float().numpy(),
             momentum=float(optimizer.momentum),
             weight_decay=float(optimizer.penalty),
             shrinking=float(optimizer.shrinking),
             clip=float(optimizer.clip or 0),
             adam=optimizer.is_adam,
         )
-        turned = self._turned if net is self._net else turned_net(net)
-        shape = clients, net.size
-        return self._run(kernel.descend, net, rows, batches, shape, turned, rule, False)
 
     def gradient(self, rows: Tensor, batch: Batches) -> Tensor:
         net, shape = self._net, (len(batch.steps), self._net.size)
@@ -135,24 +159,22 @@ class FusedEngine(Engine):
             order=batches.index,
             starts=batches.starts,
             sizes=batches.sizes,
+            keys=batches.keys,
             first_batch=batches.first_batch,
             steps=batches.steps,
         )
 
-    def _masked(self, descent: Descent) -> tuple[Net, Floats]:
-        """Skip wholly frozen tensors, and drop the mask if that alone keeps them still."""
-        if descent.mask is None:
-            return self._net, _NO_VECTOR
-        mask = descent.mask.expand(self.layout.size).numpy()
-        free = {e.start: np.count_nonzero(mask[e.columns]) / e.size for e in self.layout.entries}
+    def _masked(self, mask: Tensor | None) -> tuple[Net, bool]:
+        """A net that skips wholly frozen tensors, and whether none is frozen only in part."""
+        if mask is None:
+            return self._net, True
+        moves = mask.expand(self.layout.size).numpy()
+        free = {e.start: np.count_nonzero(moves[e.columns]) / e.size for e in self.layout.entries}
         layers = self._net.layers.copy()
         for layer in layers:
             layer[records.TRAINS_WEIGHT] = free.get(layer[records.WEIGHT], 0) > 0
             layer[records.TRAINS_BIAS] = free.get(layer[records.BIAS], 0) > 0
-        has_terms = descent.anchor is not None or descent.shift is not None
-        needs_mask = has_terms or descent.optimizer.weight_decay or not set(free.values()) <= {0, 1}
-        net = self._net._replace(layers=layers)
-        return net, mask.astype(np.float32) if needs_mask else _NO_VECTOR
+        return self._net._replace(layers=layers), set(free.values()) <= {0, 1}
 
 
 def _per_client(value: PerClient, clients: int) -> np.ndarray[Any, np.dtype[np.float64]]:

@@ -7,7 +7,9 @@ import numpy as np
 
 from fedgauge.data.split import Indices
 from fedgauge.engines.cpu.compiling import entry_point, helper
+from fedgauge.engines.cpu.draws import add_gaussian
 from fedgauge.engines.cpu.fused.algebra import clear, copy, stride_for
+from fedgauge.engines.cpu.fused.clipping import clip_examples
 from fedgauge.engines.cpu.fused.passes import (
     add_gradient,
     backward,
@@ -103,6 +105,7 @@ def descend(
     values, errors, spare = _banks(plain, scratch)
     stored, is_first = _bank(plain, scratch, np.int64(_BANKS)), True
     turned_row, turned_terms = _turned_rows(turned, scratch)
+    is_private, room = rule.example_clip > 0, _bank(plain, scratch, np.int64(3))
     for _ in range(len(queue)):
         ticket = take_ticket(address(tickets))
         if ticket >= len(queue):
@@ -130,7 +133,7 @@ def descend(
         for number in range(data.steps[client]):
             batch = data.first_batch[client] + number
             start, size = data.starts[batch], data.sizes[batch]
-            scale = _mean_scale(net, data, batch)
+            scale = 1.0 if is_private else _mean_scale(net, data, batch)
             in_place = not gradient_only and is_plain(rule) and size <= BLOCK
             target = result if gradient_only else row if in_place else stored
             if in_place:
@@ -142,7 +145,13 @@ def descend(
                 _find_errors(net, row, data, start + done, count, scale, scratch)
                 if in_place:
                     step_on_penalties(rule, terms, client, row, net.size)
+                elif is_private:
+                    limit, divisor = rule.example_clip, rule.divisors[client]
+                    clip_examples(net, count, values, errors, limit, divisor, room)
                 add_gradient(net, target, count, values, errors, spare, np.bool_(False))
+            if is_private:
+                deviation = rule.deviations[client] / rule.divisors[client]
+                add_gaussian(stored, net.size, data.keys[batch], deviation)
             if not (gradient_only or in_place):
                 step(rule, terms, client, number + 1, row, stored, net.size)
         if net.line:

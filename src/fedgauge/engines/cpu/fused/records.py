@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgauge._random import Keys
 from fedgauge.data.split import Indices
 
 Floats = NDArray[np.float32]
@@ -39,6 +40,7 @@ class Data(NamedTuple):
     order: Indices
     starts: Indices
     sizes: Indices
+    keys: Keys
     first_batch: Indices
     steps: Indices
 
@@ -57,3 +59,7 @@ class Rule(NamedTuple):
     """AdamW's weight decay."""
     clip: float
     adam: bool
+    example_clip: float = 0.0
+    """If positive, this and the next two are those of `Noising`."""
+    deviations: NDArray[np.float64] = np.zeros(0)
+    divisors: NDArray[np.float64] = np.zeros(0)

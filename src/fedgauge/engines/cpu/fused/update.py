@@ -24,7 +24,8 @@ def row_of(matrix: Floats, client: int) -> Pointer:
 @helper
 def is_plain(rule: Rule) -> bool:
     """Whether the gradient can be added straight into the row, without being stored."""
-    return not (rule.momentum > 0 or rule.clip > 0 or rule.adam or len(rule.mask) > 0)
+    is_clipped = rule.clip > 0 or rule.example_clip > 0
+    return not (rule.momentum > 0 or is_clipped or rule.adam or len(rule.mask) > 0)
 
 
 @helper

@@ -1,0 +1,95 @@
+"""The verdict under privacy budgets: its figures for the summary, and its sentences."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+from fedgauge.verdict.assessment import Assessment, gain_figures
+from fedgauge.verdict.sentences import Summary
+
+
+def _wins(verdict: str) -> bool:
+    return verdict.startswith("federate")
+
+
+def at_smallest_budget(by_budget: Sequence[Assessment]) -> Assessment:
+    """At the smallest budget from which on federating wins, or else at the largest.
+
+    Going down from the largest and stopping at the first miss keeps the chance of a false win
+    that of a single verdict, however many budgets are tried.
+    """
+    winning = list(takewhile(lambda each: _wins(each.verdict), reversed(by_budget)))
+    return replace((winning or by_budget)[-1], by_budget=by_budget)
+
+
+def privacy_figures(assessment: Assessment) -> dict[str, Any] | None:
+    comparison = assessment.comparison
+    if (privacy := comparison.protocol.privacy) is None:
+        return None
+    has_groups = privacy.unit == "row" and comparison.federation.train.groups is not None
+    points = [_point(each) for each in assessment.by_budget or [assessment]]
+    return {
+        "epsilon": (epsilon := _epsilon(assessment)),
+        "delta": privacy.delta,
+        "unit": "group" if has_groups else privacy.unit,
+        "by_epsilon": points,
+        "smallest_winning_epsilon": epsilon if _wins(assessment.verdict) else None,
+    }
+
+
+def _epsilon(assessment: Assessment) -> float:
+    """The budget or, where the noise was given, the most that any run spent."""
+    comparison = assessment.comparison
+    if (privacy := comparison.protocol.privacy) and privacy.epsilon:
+        return float(privacy.epsilon)
+    tuned = (each for fold in comparison.by_fold for each in fold.tuned.values())
+    return max(run.outcome.epsilon or 0.0 for each in tuned for run in each.attempts)
+
+
+def _point(assessment: Assessment) -> dict[str, Any]:
+    comparison = assessment.comparison
+    return {
+        "epsilon": _epsilon(assessment),
+        "verdict": assessment.verdict,
+        "algorithm": comparison.federated and comparison.federated.label,
+        "score": assessment.score(comparison.federated_test),
+        "global_score": assessment.score(comparison.global_test),
+        **gain_figures(assessment.federation_gain),
+    }
+
+
+def epsilon_text(epsilon: float) -> str:
+    return f"ε = {epsilon:.4g}"
+
+
+def smallest_budget(summary: Summary) -> str | None:
+    if len(points := (summary["privacy"] or {}).get("by_epsilon", ())) < 2:
+        return None
+    smallest = summary["privacy"]["smallest_winning_epsilon"]
+    if smallest is None:
+        found = f"Federating is not shown to win even at {epsilon_text(points[-1]['epsilon'])}."
+    else:
+        found = f"The smallest budget tried at which federating wins is {epsilon_text(smallest)}."
+    lone = [
+        p for p in points if _wins(p["verdict"]) and p["epsilon"] < summary["privacy"]["epsilon"]
+    ]
+    if lone:
+        found += (
+            f" It also won at {epsilon_text(lone[0]['epsilon'])}, but since it failed at a larger "
+            "budget, that may be luck."
+        )
+    return found
+
+
+def what_epsilon_covers(summary: Summary) -> str | None:
+    if (privacy := summary["privacy"]) is None:
+        return None
+    hidden = f"{privacy['unit']} in all that the clients send"
+    if privacy["unit"] == "client":
+        hidden = "client in the global models, if the server is trusted,"
+    return (
+        f"{epsilon_text(privacy['epsilon'])} (δ = {privacy['delta']:g}) hides any one {hidden} "
+        "during one training run. Row counts, scaling, tuning, scores and personal models are "
+        "outside it. Training alone and the references take no noise."
+    )
