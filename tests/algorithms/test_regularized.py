@@ -71,6 +71,17 @@ def test_ditto_pulls_toward_the_model_as_received(toy):
     assert_same(run.personal_model("u"), toy.descend(w, "u", toy.lr))
 
 
+def test_mr_mtl_pulls_each_model_toward_the_weighted_mean_of_all(toy):
+    personal = dict.fromkeys(toy.sizes, toy.start)
+    for cohort, lr in toy.rounds():
+        w = toy.mean(personal)
+        personal |= {c: toy.descend(personal[c], c, lr, pull=2, anchor=w) for c in cohort}
+    run = toy.run(fg.algorithms.MRMTL(pull=2))
+    assert_same(run.global_model(), toy.mean(personal))
+    for client, row in personal.items():
+        assert_same(run.personal_model(client), row)
+
+
 def test_dittos_global_model_is_fedavgs():
     ditto, fedavg = (small_run(each, participation=0.6) for each in (Ditto(), FedAvg()))
     assert_same(ditto.global_model(), row_of(fedavg.global_model()), 0)

@@ -15,7 +15,7 @@ from fedgauge.api.publishing import Workspace
 from fedgauge.api.tracking import Tracker
 from fedgauge.cli.terminal import console, say, say_path, show_table
 from fedgauge.execution.watcher import Watcher
-from fedgauge.report.comparison.budgets import budgets_table
+from fedgauge.report.comparison.tables import budgets_table
 from fedgauge.report.sweep.tables import winners_table
 from fedgauge.report.text_table import Row, TextTable
 from fedgauge.results.folder import FINDINGS

@@ -82,7 +82,8 @@ class NetworkLearner(Learner):
 
     def with_setting(self, setting: Setting) -> Self:
         """Each name is a field of the algorithm, of `Settings`, or of a part of those."""
-        if "fine_tune_lr" in (setting := dict(setting)):
+        setting = dict(setting)
+        if "fine_tune_lr" in setting:
             asked = self.settings.personalization or FineTune()
             setting["personalization"] = replace(asked, lr=setting.pop("fine_tune_lr"))
         if (privacy := self.settings.privacy) and "privacy_clip" in setting:

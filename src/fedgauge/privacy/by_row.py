@@ -138,4 +138,4 @@ class _NoisedClients(Clients):
         self._refuse("it reads rows otherwise than by `descend`")
 
     gradient = hessian_product = predict = features = loss = pooled_rows = _reads_rows
-    training_rows = validation_rows = property(_reads_rows)  # type: ignore[assignment]
+    training_rows = validation_rows = property(_reads_rows)

@@ -6,7 +6,6 @@ import tomli_w
 
 from fedgauge.report.comparison import next_steps, wording
 from fedgauge.report.comparison import tables as comparison
-from fedgauge.report.comparison.budgets import budget_figures, budgets_table
 from fedgauge.report.comparison.coefficients import coefficients_table
 from fedgauge.report.comparison.curves import Curves
 from fedgauge.report.comparison.gains import verdict_figures
@@ -38,7 +37,7 @@ def report_files(summary: Summary, tables: Tables) -> Files:
         tables = {name: tables[name] for name in tables if name != "clients"}
     else:
         curves, gains = Curves(summary, tables["rounds"]), values["gains"]
-        figures = verdict_figures(summary, gains) | budget_figures(summary) | curves.figures()
+        figures = verdict_figures(summary, gains) | curves.figures()
         figures |= switch_figures(summary["switch_curve"])
         figures |= next_steps.figures(summary, tables)
         values |= {"curves": curves, "next_steps": next_steps, "frames": tables}
@@ -63,7 +62,7 @@ def notebook_view(summary: Summary, tables: Tables) -> str:
     values = _values(summary, tables)
     if "sweep" in summary:
         return render("sweep/notebook.html", sweep_figures(summary), **values)
-    figures = verdict_figures(summary, values["gains"]) | budget_figures(summary)
+    figures = verdict_figures(summary, values["gains"])
     return render("comparison/notebook.html", figures, **values)
 
 
@@ -76,7 +75,7 @@ def _values(summary: Summary, tables: Tables) -> dict[str, Any]:
         "metric": sentences.metric_name(summary["metric"]),
         "gains": gains,
         "outcomes": gains["outcome"].value_counts().to_dict() if len(gains) else {},
-        "budgets": budgets_table(summary),
+        "budgets": comparison.budgets_table(summary),
         "tables": comparison,
         "wording": wording,
         "sentences": sentences,

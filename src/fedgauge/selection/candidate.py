@@ -10,6 +10,7 @@ from torch import nn
 from fedgauge.algorithms import Algorithm, Separate
 from fedgauge.errors import FedgaugeError
 from fedgauge.learners import Learner, NetworkLearner
+from fedgauge.learners.additive.alone import LeaningGuess
 from fedgauge.learners.learner import Role, Setting
 from fedgauge.learners.network import role_of
 from fedgauge.learners.plain import field_values
@@ -97,9 +98,17 @@ def learner_candidate(
 
 
 def best_alone(
-    network: Candidate, families: Mapping[str, TableLearner], about: Overview, metric: str
+    network: Candidate,
+    families: Mapping[str, TableLearner],
+    about: Overview,
+    metric: str,
+    is_private: bool = False,
 ) -> Candidate:
     """Training alone, with every other family of models that a site could fit by itself."""
+    # Networks start at the mean of all clients' targets, which ε does not count. If training alone
+    # could not lean on that mean too, federating would win under any noise.
+    if leans := is_private and about.task == "regression":
+        families = {**families, "guess": LeaningGuess()}
     simpler, trials = [], network.trials and max(network.trials, 3)
     for form, learner in families.items():
         if not learner.obstacle(about) and (form != "guess" or metric not in _NEEDING_A_RANKING):
@@ -107,7 +116,8 @@ def best_alone(
             family = learner_candidate(network.label, learner, Settings(), options, form)
             simpler.append(replace(family, extensible=tuple(options), trials=trials))
     # The linear family is solved exactly, so it need not also be trained as a network.
-    forms = {k: v for k, v in network.forms.items() if not any(k in f.forms for f in simpler)}
+    solved = [] if leans else [form for family in simpler for form in family.forms]
+    forms = {form: make for form, make in network.forms.items() if form not in solved}
     return replace(network, forms=forms or network.forms, scout=None, simpler=tuple(simpler))
 
 

@@ -135,7 +135,8 @@ class Shortlist:
         has_rival = any(isinstance(_resolved(each), TableLearner) for each in asked)
         if not self._misfit and (has_rival or not self._has_own_model):
             families = _ALONE_FOR_MANY_ROWS if self._design.is_large_table else ALONE
-            candidates[0] = best_alone(candidates[0], families, self._about, self._scorer.name)
+            rest = self._about, self._scorer.name, bool(privacy)
+            candidates[0] = best_alone(candidates[0], families, *rest)
         if with_references:
             references = [each for each in self._references() if each.label not in found]
             candidates += [replace(each, is_shown_apart=True) for each in references]

@@ -18,6 +18,7 @@ from fedgauge.algorithms.registry import BUILT_IN
 from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.learners import ALONE, TOGETHER, Learner, NetworkLearner
+from fedgauge.learners.additive.alone import LeaningGuess
 from fedgauge.learners.plain import field_values
 from fedgauge.models.seeding import seeded
 from fedgauge.selection.candidate import (
@@ -194,7 +195,8 @@ def _find(use: Any, folder: Path) -> tuple[Any, dict[str, Any]]:
         if not is_method or inspect.isabstract(kind):
             raise FedgaugeError(f"{use} is not a subclass of Algorithm with a client_step")
         return kind, {}
-    named = BUILT_IN | {each.name: each for each in (*TOGETHER.values(), *ALONE.values())}
+    for_tables = *TOGETHER.values(), *ALONE.values(), LeaningGuess()
+    named = BUILT_IN | {each.name: each for each in for_tables}
     check_choice("algorithm", use, named)
     return type(named[use]), field_values(named[use])
 

@@ -59,12 +59,17 @@ def _point(assessment: Assessment) -> dict[str, Any]:
     }
 
 
+def budget_points(summary: Summary) -> list[Summary]:
+    """Summaries of earlier releases have no such key."""
+    return list((summary.get("privacy") or {}).get("by_epsilon", []))
+
+
 def epsilon_text(epsilon: float) -> str:
     return f"ε = {epsilon:.4g}"
 
 
 def smallest_budget(summary: Summary) -> str | None:
-    if len(points := (summary["privacy"] or {}).get("by_epsilon", ())) < 2:
+    if len(points := budget_points(summary)) < 2:
         return None
     smallest = summary["privacy"]["smallest_winning_epsilon"]
     if smallest is None:

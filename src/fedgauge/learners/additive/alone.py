@@ -38,6 +38,19 @@ class Guess(AloneLearner):
 
 
 @dataclass(frozen=True)
+class LeaningGuess(AloneLearner):
+    """Each client's mean target, as if it had `prior_rows` more at the mean of all clients."""
+
+    prior_rows: float = 1.0
+
+    name = "leaning_guess"
+    grid: ClassVar = {"prior_rows": (1.0, 0.01, 1e4)}
+
+    def fit(self, sites: Sites) -> Additive:
+        return _fitted(sites, (), np.inf, prior_rows=self.prior_rows)
+
+
+@dataclass(frozen=True)
 class LinearAlone(AloneLearner):
     """Each client's own ridge or logistic regression."""
 
@@ -89,11 +102,12 @@ def _fitted(
     penalty: float,
     curved: int = 0,
     is_rescaled: bool = False,
+    prior_rows: float = 0.0,
 ) -> Additive:
     dialogue, outputs = sites.dialogue(), sites.about.outputs
     moments = dialogue.ask(AskMoments())
     basis = replace(Basis.of(features, dialogue, moments, curved), is_rescaled=is_rescaled)
-    own = sites.keep(FitOwnLine(basis, outputs, penalty, moments.mean[-1]))
+    own = sites.keep(FitOwnLine(basis, outputs, penalty, moments.mean[-1], prior_rows))
     nothing_shared = Effects(np.zeros((len(basis.inputs), outputs)))
     return Additive(basis, nothing_shared, own, has_global_model=False, penalty=penalty)
 
@@ -105,6 +119,7 @@ class FitOwnLine(Question[dict[str, Effects]]):
     penalty: float
     overall_mean: float
     """The guess of a client that has no rows."""
+    prior_rows: float = 0.0
 
     def answer(self, site: Site) -> dict[str, Effects]:
         found = (own for piece in site.rows.pieces(_ROWS_AT_ONCE) for own in self._fit(piece))
@@ -113,6 +128,9 @@ class FitOwnLine(Question[dict[str, Effects]]):
     def _fit(self, rows: Split) -> list[Effects]:
         """Several clients as one block-diagonal problem, since a call for each would cost more."""
         intercepts = guesses(rows, self.outputs, self.overall_mean).T
+        if self.prior_rows and self.outputs == 1:
+            share = self.prior_rows / (self.prior_rows + rows.sizes[:, None])
+            intercepts += share * (self.overall_mean - intercepts)
         if np.isinf(self.penalty) or not len(rows.y):
             return [Effects(each[None]) for each in intercepts]
         clients, owners, basis = len(rows), rows.owners, self.basis

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from fedgauge._words import shortened
 from fedgauge.report.comparison.wording import Entry, challengers, gain_label, gain_scale
 from fedgauge.report.figures import CLIENTS_NAMED, COLOURS, GREY, WIDTH, Figures, round_ticks, tint
+from fedgauge.verdict.budgets import budget_points
 from fedgauge.verdict.sentences import Summary, format_gain
 
 _NAME_WIDTH = 22
@@ -22,6 +23,7 @@ def verdict_figures(summary: Summary, gains: pd.DataFrame) -> Figures:
     return {
         "gains": gains_figure(summary),
         "client-gains": client_gains_figure(gains, gain_label(summary), gain_scale(summary)),
+        "gain-by-epsilon": _budgets_figure(summary),
     }
 
 
@@ -141,4 +143,14 @@ def gain_curve(summary: Summary, points: list[Summary], along: str) -> Figure | 
             axes.plot([at, at], scale * np.array(each["interval"]), color=COLOURS[0], linewidth=2)
     axes.plot(places, [scale * each["gain"] for each in points], "o:", color=COLOURS[0])
     axes.set_ylabel(gain_label(summary).partition("\n")[0].replace(" in ", " in\n", 1))
+    return figure
+
+
+def _budgets_figure(summary: Summary) -> Figure | None:
+    if figure := gain_curve(summary, points := budget_points(summary), "epsilon"):
+        budgets = [each["epsilon"] for each in points]
+        (axes,) = figure.axes
+        axes.set(xscale="log", xlabel="privacy budget ε; smaller is stricter")
+        axes.set_xticks(budgets, [f"{each:g}" for each in budgets])
+        axes.minorticks_off()
     return figure

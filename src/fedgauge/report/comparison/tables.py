@@ -9,7 +9,9 @@ from fedgauge._words import counted
 from fedgauge.report.comparison import wording
 from fedgauge.report.comparison.wording import Entry, basis, entries, gain_meaning, score_name
 from fedgauge.report.text_table import Row, TextTable
+from fedgauge.verdict.budgets import budget_points
 from fedgauge.verdict.sentences import (
+    HEADLINES,
     Summary,
     format_gain,
     format_interval,
@@ -220,3 +222,24 @@ def _settings(entry: Summary) -> str:
 def _heading(metric: str) -> str:
     name = metric_name(metric)
     return name[0].upper() + name[1:]
+
+
+def budgets_table(summary: Summary) -> TextTable:
+    metric = summary["metric"]
+    rows = [
+        Row(
+            f"{each['epsilon']:g}",
+            [
+                HEADLINES[each["verdict"]].rstrip("."),
+                each["algorithm"] or "n/a",
+                *map(format_score, (each["score"], each["global_score"])),
+                format_gain(each["gain"], metric),
+                format_interval(each["interval"], metric),
+            ],
+            is_chosen=each["epsilon"] == summary["privacy"]["epsilon"],
+        )
+        for each in budget_points(summary)
+    ]
+    headings = ("ε", "Verdict", "Algorithm", "Federated", "Global", "Gain", "95% interval")
+    caption = f"{gain_meaning(summary)} All other figures are for the budget in bold."
+    return TextTable(headings, rows, caption, text_columns=headings[1:3])
