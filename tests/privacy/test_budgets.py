@@ -108,3 +108,8 @@ def test_real_sites_refuse_a_budget(tmp_path, capsys):
     )
     status, _, errors = command(capsys, *words)
     assert (status, "the coordinator knows the seed" in " ".join(errors.split())) == (2, True)
+
+
+def test_compare_takes_no_fixed_noise():
+    with pytest.raises(fg.FedgaugeError, match="epsilon in place of noise"):
+        fg.compare(table(), client="site", target="y", privacy=fg.Privacy(noise=1))

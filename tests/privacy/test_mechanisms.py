@@ -7,13 +7,14 @@ import pandas as pd
 import pytest
 import torch
 from opacus import GradSampleModule
+from opacus.accountants.utils import get_noise_multiplier
 from opacus.optimizers import DPOptimizer
 from scipy import stats
 from torch import nn
-from toys import ENGINES, blob_federation, flat, small_mlp
+from toys import ENGINES, blob_federation, blobs, flat, small_mlp
 
 import fedgauge as fg
-from fedgauge.algorithms import Ditto, FedAvg, FedPer, Separate
+from fedgauge.algorithms import Ditto, FedAvg, FedBABU, FedPer, Separate
 from fedgauge.models.seeding import seeded
 
 MODELS = {
@@ -158,3 +159,53 @@ def test_all_engines_draw_the_same_samples_and_noise():
     ]
     for run in runs[1:]:
         torch.testing.assert_close(flat(run.global_model()), flat(runs[0].global_model()))
+
+
+def test_noise_is_fresh_in_every_round_and_each_client_adds_its_own_share():
+    def spread(rounds, **sizes):
+        silent = {c: (np.zeros((n, 20_000), "float32"), np.zeros(n)) for c, n in sizes.items()}
+        federation = fg.Federation.from_arrays(silent, task="regression")
+        return one_step(federation, fg.Privacy(epsilon=1), batch_size=10, rounds=rounds).std()
+
+    small, large = (
+        get_noise_multiplier(target_epsilon=1, target_delta=1e-5, sample_rate=10 / rows, steps=4)
+        for rows in (10, 90)
+    )
+    assert spread(4, a=10, b=90) == pytest.approx(
+        2 * np.hypot(0.1 * small, 0.9 * large) / 10, rel=0.03
+    )
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_frozen_tensors_take_no_part_in_the_norm_and_no_noise(engine):
+    def trained(model, algorithm, noise):
+        privacy = fg.Privacy(noise=noise, clip=0.05)
+        run = fg.train(
+            blob_federation(), model, algorithm, rounds=2, privacy=privacy, engine=engine
+        )
+        return run.global_model()
+
+    frozen = small_mlp()
+    frozen[-1].requires_grad_(False)
+    expected = flat(trained(frozen, FedAvg(), 0))
+    torch.testing.assert_close(flat(trained(small_mlp(), FedBABU(), 0)), expected)
+    assert torch.equal(flat(trained(small_mlp(), FedBABU(), 9)[-1]), flat(frozen[-1]))
+
+
+@pytest.mark.parametrize("engine", ["fused", "batched"])
+@pytest.mark.parametrize("unit", ["row", "client"])
+@pytest.mark.parametrize("wild", [300, 1e25])
+def test_no_row_can_end_the_run_by_overflowing(wild, unit, engine):
+    clients = {name: (x, x[:, 0].copy()) for name, (x, _) in blobs().items()}
+    clients["c0"][0][0] = wild
+    federation, rounds = fg.Federation.from_arrays(clients, task="regression"), []
+    settings = {
+        "rounds": 4,
+        "lr": 0.1,
+        "local_steps": 16,
+        "engine": engine,
+        "on_round": rounds.append,
+    }
+    privacy = fg.Privacy(epsilon=1, unit=unit)
+    run = fg.train(federation, fg.models.mlp(3, [8], 1), Ditto(), privacy=privacy, **settings)
+    assert (rounds, run.epsilon) == ([1, 2, 3, 4], pytest.approx(1, abs=0.01))

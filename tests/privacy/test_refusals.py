@@ -4,10 +4,11 @@ import pytest
 import torch
 from algorithm_cases import EVERY_ALGORITHM, outputs_of, small_run
 from torch import nn
-from toys import blob_federation, small_mlp
+from toys import blob_federation, blobs, small_mlp
 
 import fedgauge as fg
 from fedgauge.algorithms import Algorithm, FedAvg, Separate, Update
+from fedgauge.algorithms.registry import BUILT_IN
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* reduces to")
 
@@ -33,6 +34,17 @@ def test_every_algorithm_is_noised_and_counted_or_refused_by_name(algorithm, uni
         assert 0 < loud.epsilon < quiet.epsilon
         with pytest.raises(AssertionError):
             torch.testing.assert_close(outputs_of(loud), outputs_of(quiet))
+
+
+@pytest.mark.parametrize("name", [k for k, a in BUILT_IN.items() if "row" in a.private_units])
+def test_with_a_tiny_clip_nothing_that_is_sent_depends_on_the_rows(name):
+    def server(seed):
+        federation = fg.Federation.from_arrays(blobs(seed=seed))
+        privacy = fg.Privacy(noise=1e8, clip=1e-9)
+        run = fg.train(federation, small_mlp(), BUILT_IN[name], rounds=4, privacy=privacy)
+        return run._progress.server.tensors
+
+    torch.testing.assert_close(server(0), server(1))
 
 
 @pytest.mark.parametrize(

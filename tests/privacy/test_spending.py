@@ -98,3 +98,13 @@ def test_a_delta_that_would_allow_publishing_a_row_is_warned_of():
             lr=0.1,
             privacy=fg.Privacy(noise=1, delta=0.1),
         )
+
+
+def test_the_steps_counted_are_those_taken_by_stragglers_and_dropouts():
+    rough = fg.Participation(1.0, dropout=0.3, stragglers=0.5)
+    settings = {"rounds": 12, "local_steps": 5, "batch_size": 10, "participation": rough}
+    run = fg.train(
+        blob_federation((40,)), small_mlp(), FedAvg(), privacy=fg.Privacy(noise=2), **settings
+    )
+    assert 0 < run.gradient_evaluations < 50
+    assert run.epsilon == by_opacus((2, 0.25, run.gradient_evaluations))

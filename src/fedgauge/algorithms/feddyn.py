@@ -28,7 +28,7 @@ class FedDyn(Algorithm):
     alpha: float = checked(0.3, above=0)
 
     grid: ClassVar[Grid] = {"alpha": (0.01, 0.1, 0.3, 1.0)}
-    private_units = ("row", "client")
+    private_units = ("row",)
 
     def start(self, setup: Setup) -> Shared:
         return Shared(model=setup.model, gradient=torch.zeros_like(setup.model))

@@ -28,7 +28,7 @@ class FedSplit(Algorithm):
 
     grid: ClassVar[Grid] = {"pull": (0.01, 0.1, 1.0)}
     allows_server_optimizer: ClassVar[bool] = False
-    private_units = ("row", "client")
+    private_units = ("row",)
 
     def client_state(self, setup: Setup) -> dict[str, Tensor]:
         return {"z": setup.model}

@@ -118,6 +118,11 @@ class Brief:
         budgets = _budgets(**{name: options.pop(name) for name in options.keys() & _BUDGET_OPTIONS})
         if budgets and options.get("privacy"):
             raise FedgaugeError("give either epsilon or privacy, not both")
+        if getattr(options.get("privacy"), "noise", None) is not None:
+            raise FedgaugeError(
+                "compare needs an epsilon in place of noise, at which each of its runs would spend "
+                "another budget"
+            )
         reading = {name: value for name, value in options.items() if name in TABLE_OPTIONS}
         training = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
         asked = [algorithms] if isinstance(algorithms, str | Algorithm | Learner) else algorithms

@@ -52,6 +52,11 @@ def gaussian_rows(keys: _random.Keys, like: Tensor) -> Tensor:
     return torch.from_numpy(rows).to(like)
 
 
+def bounded_(rows: Tensor, limit: float) -> Tensor:
+    """A unit that overflows counts as zero, or the run's ending would give it away."""
+    return clip_(rows, limit).nan_to_num_(0, 0, 0)
+
+
 def descend_by_unit(
     engine: "Engine", rows: Tensor, lots: Batches, descent: Descent, noising: Noising
 ) -> Tensor:
@@ -70,7 +75,7 @@ def descend_by_unit(
             sums = engine.gradient(rows[own], batch).mul_(_weights(engine, batch).to(rows)[:, None])
             if descent.mask is not None:
                 sums.masked_fill_(~descent.mask, 0)
-            total.index_add_(0, own, clip_(sums, noising.clip))
+            total.index_add_(0, own, bounded_(sums, noising.clip))
         rates = descent.lr * rows.new_tensor(lot.steps)
         stepper.step_(rows, total.div_(divisors), replace(descent, lr=rates))
     return rows

@@ -11,8 +11,7 @@ from fedgauge.algorithms.core import Clients, Shared, Update
 from fedgauge.algorithms.core.messages import Cohort
 from fedgauge.algorithms.core.state import ClientStore
 from fedgauge.data.split import Array
-from fedgauge.engines.optimizer import clip_
-from fedgauge.engines.private import gaussian_rows
+from fedgauge.engines.private import bounded_, gaussian_rows
 from fedgauge.privacy.accounting import Exposure, most_spent, noise_for
 from fedgauge.privacy.protected import Protected
 from fedgauge.privacy.refusals import refusal
@@ -61,4 +60,4 @@ class ProtectedClients(Protected):
         sent = super()._client_step(server, clients)
         if list(sent.tensors) != ["delta"] or sent.delta.shape[1:] != self.setup.model.shape:
             raise refusal(self.algorithm, "client", "it sends something other than `delta`")
-        return Update(delta=clip_(sent.delta.clone(), self.privacy.clip))
+        return Update(delta=bounded_(sent.delta.clone(), self.privacy.clip))

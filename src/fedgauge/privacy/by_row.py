@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -128,6 +128,7 @@ class _NoisedClients(Clients):
         )
         clip, expected = protected.privacy.clip, rates * np.maximum(self.sizes, 1)
         noising = Noising(clip, clip * protected.noises[own], expected, protected.groups)
+        descent = replace(descent, optimizer=replace(descent.optimizer, clip=None))
         self.setup.engine.stand_in = protected.engine.name
         return protected.engine.descend_privately(rows, lots, descent, noising)
 

@@ -14,6 +14,8 @@ class Protected(Trainees, ABC):
     planned_rounds: int
     """Over which a budget is spread."""
 
+    stops_for_state = False  # What has no noise must not decide what is sent.
+
     def __post_init__(self) -> None:
         if self.privacy.delta * self.unit_count >= 1:
             warn(

@@ -8,7 +8,7 @@ from fedgauge.switch import AtRound
 
 _WHY = {
     "row": "it reads rows otherwise than by a round's gradient steps",
-    "client": "its server needs more than the mean change to one model",
+    "client": "its server needs more than the clipped mean change to one model",
 }
 
 

@@ -61,8 +61,7 @@ PRIVATE_LIST: dict[str, Options] = {
 """Those that federate under privacy. The first two personalize without noise."""
 
 _STEPS, _BATCH = 16, 32
-# Large batches lose least to the noise, and single gradients are clipped already.
-_PRIVATE = {"batch_size": 256, "clip": None, "switch": None}
+_PRIVATE = {"batch_size": 256, "switch": None}  # Large batches lose least to the noise.
 _CLIPS = (1.0, 0.3, 3.0)
 _RATES = (0.01, 0.05, 0.25)
 _LOW_RATES = tuple(rate / 10 for rate in _RATES)
@@ -148,7 +147,9 @@ class Shortlist:
 
     @property
     def _list(self) -> dict[str, Options]:
-        return PRIVATE_LIST if self.settings.privacy else SHORT_LIST
+        if (privacy := self.settings.privacy) is None:
+            return SHORT_LIST
+        return {k: v for k, v in PRIVATE_LIST.items() if privacy.unit in BUILT_IN[k].private_units}
 
     @property
     def _misfit_loss(self) -> bool:

@@ -24,6 +24,8 @@ class Trainees:
 
     steps_when_empty: ClassVar[bool] = False
     """Whether a round in which no client reports still has a server step."""
+    stops_for_state: ClassVar[bool] = True
+    """Whether the run ends as soon as what a client keeps for itself diverges."""
 
     def epsilon(self, rounds: int) -> float | None:
         """What so many rounds spend of the unit that is worst off; None without privacy."""
@@ -55,7 +57,7 @@ class Trainees:
             sent = self._client_step(server, clients)
             _store_state(store, clients)
             cost += clients.gradient_evaluations
-            is_finite &= all_finite(touched(clients.state))
+            is_finite &= not self.stops_for_state or all_finite(touched(clients.state))
             for name, values in sent.tensors.items():
                 so_far = pieces.setdefault(name, [])
                 if algorithm.needs_every_row:

@@ -44,7 +44,8 @@ class Algorithm(Checked, ABC):
     """Whether the client step needs the whole cohort at once, instead of a chunk."""
     private_units: ClassVar[tuple[str, ...]] = ()
     """The units of `Privacy` that it can protect: "row" if the client step reads rows only by
-    `descend`, and "client" if the server step needs nothing but the mean `delta`."""
+    `descend`, and "client" if the server step needs nothing but the mean `delta`, and no state
+    counts on that arriving unclipped."""
     _needs_body: ClassVar[bool] = False
     """Whether it has no point on a model of one layer, so that `compare` gives it an MLP."""
     _unseen_train_too: ClassVar[bool] = False
