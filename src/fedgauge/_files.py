@@ -33,16 +33,20 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """A reader, or a crash, sees the old file or the new one and never a part."""
+def write_atomically(path: Path, content: bytes | str, *, is_cheap: bool = False) -> None:
+    """A reader, or a crash, sees the old file or the new one and never a part.
+
+    What `is_cheap` to make again does not wait for the disk, so a power cut can damage it.
+    """
     unfinished = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with unfinished.open("wb") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
+                if not is_cheap:
+                    file.flush()
+                    os.fsync(file.fileno())
             unfinished.replace(path)
         finally:
             unfinished.unlink(missing_ok=True)

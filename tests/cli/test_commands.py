@@ -22,7 +22,7 @@ def test_help_loads_no_numerical_library():
 
 def test_the_demo_compares_four_algorithms_and_its_report_can_be_drawn_again(tmp_path, capsys):
     short = ["--set", "training.rounds=10", "--set", "seeds=1", "--set", "tuning.trials=4"]
-    status, printed, _ = command(capsys, "demo", *short, "--threads", 1, "--out", tmp_path)
+    status, printed, _ = command(capsys, "demo", *short, "--threads", 2, "--out", tmp_path)
     assert status == 0
     for name in ("fedavg", "fedprox", "scaffold", "separate", "1,797 of 1,797 rows"):
         assert name in printed

@@ -144,7 +144,7 @@ def run_as_command(words, log):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with log.open("w") as file:
         os.dup2(file.fileno(), 2)
-    store.CHECKPOINT_SECONDS = local.START_UP_SECONDS = 0
+    store.CHECKPOINT_SECONDS, local.start_up_seconds = 0, lambda: 0
     try:
         app(words)
     except SystemExit as end:

@@ -20,9 +20,10 @@ def is_running(process):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_an_unguarded_script_gets_the_same_results_and_leaves_no_worker_when_killed(tmp_path):
+@pytest.mark.parametrize("kind", ["copy", "fresh"])
+def test_an_unguarded_script_gets_the_same_results_and_no_worker_outlives_it(kind, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    words = cases.script("workers.py", tmp_path)
+    words = cases.script("workers.py", tmp_path, kind)
     with subprocess.Popen(words, env=cases.environment(), **pipes) as script:
         try:
             assert [script.stdout.readline(), script.stdout.readline()] == [
@@ -31,13 +32,14 @@ def test_an_unguarded_script_gets_the_same_results_and_leaves_no_worker_when_kil
             ]
             (worker,) = (file.name.removeprefix("worker-") for file in tmp_path.glob("worker-*"))
             assert is_running(worker)
+            assert (tmp_path / f"worker-{worker}").read_text() == kind
         finally:
             script.kill()
     cases.wait_until(lambda: not is_running(worker))
 
 
 def test_what_a_worker_cannot_do_is_done_here(monkeypatch):
-    monkeypatch.setattr(local, "START_UP_SECONDS", 0)
+    monkeypatch.setattr(local, "start_up_seconds", lambda: 0)
     parent, lock = os.getpid(), threading.Lock()
 
     def unsendable(outputs, targets):
@@ -53,7 +55,7 @@ def test_what_a_worker_cannot_do_is_done_here(monkeypatch):
         def working_on(self, label, done):
             if done == 1 and not self.rounds:
                 self.rounds = 1
-                cases.wait_until(lambda: runner.backend._returned.qsize() == 2)
+                cases.wait_until(lambda: runner.backend._returned.qsize() >= 2)
 
     trials = [
         cases.trial(),
@@ -71,7 +73,7 @@ def test_what_a_worker_cannot_do_is_done_here(monkeypatch):
 
 @pytest.mark.parametrize(("threads", "start_up"), [(1, 0), (4, 10**6)])
 def test_no_worker_starts_for_one_thread_or_little_work(threads, start_up, monkeypatch):
-    monkeypatch.setattr(local, "START_UP_SECONDS", start_up)
+    monkeypatch.setattr(local, "start_up_seconds", lambda: start_up)
     monkeypatch.setattr(local, "start_workers", lambda count: pytest.fail("a worker started"))
     base = cases.trial()
     trials = [cases.trial(data=base.sites.gathered(), seed=s) for s in (0, 1, 2, 1)]

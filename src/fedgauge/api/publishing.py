@@ -13,6 +13,7 @@ import pandas as pd
 from fedgauge.api.tracking import Tracker
 from fedgauge.data import heterogeneity
 from fedgauge.errors import FedgaugeError, FedgaugeWarning, check_count
+from fedgauge.execution.footprint import allowed_cores
 from fedgauge.execution.runner import Runner
 from fedgauge.execution.trial import Plan, T
 from fedgauge.execution.watcher import Watcher
@@ -109,5 +110,6 @@ class Workspace:
         self.watcher.working_on("report", 0)
         if kept := self._folder.make_room(result.summary):
             self.watcher.note(f"The folder's earlier result was moved to {kept}.")
-        write_result(result, self._folder.path)
+        self.runner.close()  # Its threads would keep the figures from being drawn in forks.
+        write_result(result, self._folder.path, self.threads or allowed_cores())
         return replace(result, folder=self._folder.path)

@@ -1,7 +1,10 @@
 """The commands that make a result folder, and those that use one."""
 
+import gc
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -83,9 +86,10 @@ def compare(
         raise FedgaugeError("give either a TABLE, or --sites with the coordinator's kit")
     if sites and policy:
         raise FedgaugeError("real sites set their own policy, with `fedgauge sites join --policy`")
-    from fedgauge.api import across_sites
-    from fedgauge.api.comparing import compare_in
-    from fedgauge.cli.showing import show_result, watched_workspace
+    with _importing():
+        from fedgauge.api import across_sites
+        from fedgauge.api.comparing import compare_in
+        from fedgauge.cli.showing import show_result, watched_workspace
 
     words = [
         "compare",
@@ -101,6 +105,18 @@ def compare(
         else:
             result = compare_in(space, brief, source)
     show_result(result, json_only=as_json)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """The libraries' million objects never die, and searching them for garbage takes seconds."""
+    gc.disable()
+    try:
+        yield
+        if not gc.get_freeze_count():
+            gc.freeze()
+    finally:
+        gc.enable()
 
 
 def brief_of(words: list[str], options: Given) -> "Brief":
@@ -129,9 +145,10 @@ def run(
     tensorboard: TensorBoard = False,
 ) -> None:
     """Run a study or a sweep: tune the algorithms, repeat them over seeds, and compare them."""
-    from fedgauge.api.studies import estimate_study, run_in
-    from fedgauge.api.tracking import tensorboard_tracker
-    from fedgauge.cli.showing import show_estimate, show_result, watched_workspace
+    with _importing():
+        from fedgauge.api.studies import estimate_study, run_in
+        from fedgauge.api.tracking import tensorboard_tracker
+        from fedgauge.cli.showing import show_estimate, show_result, watched_workspace
 
     folder, changes = result_folder(out, study), overrides or []
     if dry_run:

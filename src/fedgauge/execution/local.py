@@ -19,15 +19,15 @@ from fedgauge.execution.store import TrialStore, run_and_store
 from fedgauge.execution.transport import loaded_build, parcel, run_parcel
 from fedgauge.execution.trial import Trial
 from fedgauge.execution.watcher import Watcher
-from fedgauge.execution.workers import start_workers
+from fedgauge.execution.workers import start_up_seconds, start_workers
 from fedgauge.learners.learner import Outcome
 from fedgauge.training.loop import Runtime
 
-START_UP_SECONDS = 3.0
-"""About what a worker takes to import PyTorch. Meanwhile, this process trains on."""
 _FEW_CORES = 4
 _GLANCE_SECONDS = 0.3
 """Of training, before its pace is trusted."""
+_BRIEF_SECONDS = 0.2
+"""Trials this short are queued two for each worker, which would else idle while one is sent."""
 
 
 class LocalBackend:
@@ -37,7 +37,9 @@ class LocalBackend:
         self._waiting: SimpleQueue[Trial | None] = SimpleQueue()
         self._returned: SimpleQueue[tuple[Trial, Outcome | BaseException]] = SimpleQueue()
         self._workers: Any = None
+        self._feeders: list[threading.Thread] = []
         self._seconds = self._trials_done = 0.0
+        self._start_up = start_up_seconds()
         self._has_explained = False
         self._libraries = ThreadpoolController()
 
@@ -120,7 +122,7 @@ class LocalBackend:
         if self.slots <= _FEW_CORES and is_large_table(trial):
             return
         foreseen = waiting * each if spent > _GLANCE_SECONDS else 0
-        if spent < START_UP_SECONDS and foreseen < 2 * START_UP_SECONDS:
+        if spent < self._start_up and foreseen < 2 * self._start_up:
             return
         self.slots = processes_for(trial, self.slots)
         try:
@@ -128,8 +130,11 @@ class LocalBackend:
         except (OSError, NotImplementedError) as error:  # The system has no semaphores.
             self._watcher.note(f"A worker process could not start: {error}")
             self.slots = 1
-        for _ in range(self.slots - 1):
-            threading.Thread(target=self._feed, args=[self._workers], daemon=True).start()
+        for _ in range((self.slots - 1) * (2 if each < _BRIEF_SECONDS else 1)):
+            self._feeders.append(
+                threading.Thread(None, self._feed, args=[self._workers], daemon=True)
+            )
+            self._feeders[-1].start()
 
     def _feed(self, workers: Any) -> None:
         """A thread for each worker, so that none idles while this process trains."""
@@ -157,9 +162,11 @@ class LocalBackend:
     def close(self) -> None:
         workers, self._workers = self._workers, None
         if workers:
-            for _ in range(self.slots):
+            for _ in self._feeders:
                 self._waiting.put(None)
             workers.shutdown(kill_workers=True)
+            while self._feeders:
+                self._feeders.pop().join(timeout=1)
 
 
 def _repeatable(engine: Engine) -> Engine:

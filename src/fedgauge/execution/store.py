@@ -34,7 +34,7 @@ class TrialStore:
         return self._folder / f"{name}.safetensors"
 
     def put(self, key: str, outcome: Outcome) -> None:
-        _write(self._path(key), pack(outcome))
+        _write(self._path(key), pack(outcome), is_cheap=outcome.seconds < 1)
         with writing(self._folder):
             self._path(f"{key}.checkpoint").unlink(missing_ok=True)
 
@@ -62,11 +62,11 @@ def run_and_store(
     return outcome
 
 
-def _write(path: Path, content: Packed) -> None:
+def _write(path: Path, content: Packed, *, is_cheap: bool = False) -> None:
     text = json.dumps(content.facts)
     checksum = _checksum(path, text, content.arrays)
     header = {"format": str(FORMAT), "facts": text, "checksum": checksum}
-    write_atomically(path, save(content.arrays, header))
+    write_atomically(path, save(content.arrays, header), is_cheap=is_cheap)
 
 
 def _read(path: Path, report: Report) -> Packed | None:

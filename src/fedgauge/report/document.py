@@ -12,7 +12,7 @@ from fedgauge.report.comparison.gains import verdict_figures
 from fedgauge.report.comparison.switch import switch_figures
 from fedgauge.report.comparison.wording import Tables, verdict_gains
 from fedgauge.report.exports import Files, as_csv, as_latex
-from fedgauge.report.figures import figure_files, figure_style
+from fedgauge.report.figures import draw_ahead, figure_files, figure_style
 from fedgauge.report.page import render
 from fedgauge.report.sweep import tables as sweep
 from fedgauge.report.sweep.figures import sweep_figures
@@ -22,12 +22,12 @@ from fedgauge.verdict.sentences import Summary
 
 
 @figure_style()
-def report_files(summary: Summary, tables: Tables) -> Files:
+def report_files(summary: Summary, tables: Tables, cores: int = 1) -> Files:
     """`report.html`, the figures, and the tables as CSV and LaTeX."""
     values = _values(summary, tables)
     if "sweep" in summary:
         figures = sweep_figures(summary)
-        page = render("sweep.html", figures, study=tomli_w.dumps(summary["study"]), **values)
+        values["study"] = tomli_w.dumps(summary["study"])
         latex = {
             "scores": scores_latex(summary),
             "winners": as_latex(sweep.winners_table(summary), long=True),
@@ -43,11 +43,12 @@ def report_files(summary: Summary, tables: Tables) -> Files:
         values |= {"curves": curves, "next_steps": next_steps, "frames": tables}
         lines = tables.get("coefficients")
         values["coefficients"] = None if lines is None else coefficients_table(lines)
-        page = render("comparison.html", figures, **values)
         latex = {
             "algorithms": as_latex(comparison.scores_table(summary, with_gains=True)),
             "gains": as_latex(comparison.clients_table(summary, gains), long=True),
         }
+    draw_ahead(figures, cores)
+    page = render("sweep.html" if "sweep" in summary else "comparison.html", figures, **values)
     return {
         **figure_files(figures, "figures"),
         **{f"tables/{name}.csv": as_csv(table) for name, table in tables.items()},

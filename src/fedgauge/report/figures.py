@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -15,6 +16,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fedgauge._forking import forked_map
 from fedgauge.report.exports import Files
 
 Figures = dict[str, Figure | None]
@@ -36,10 +38,11 @@ round_ticks = partial(MaxNLocator, steps=[1, 2, 5, 10])
 _WIDEST = 12.0
 # Without a date, drawing a result again gives the same bytes.
 _FORMATS: dict[str, dict[str, Any]] = {
+    "svg": {"metadata": {"Date": None, "Creator": None}},
     "png": {"dpi": 200, "pil_kwargs": {"compress_level": 3}},
     "pdf": {"metadata": {"CreationDate": None}},
-    "svg": {"metadata": {"Date": None, "Creator": None}},
 }
+_drawn: WeakKeyDictionary[Figure, dict[str, bytes]] = WeakKeyDictionary()
 _STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,
@@ -98,8 +101,17 @@ def figure_files(figures: Mapping[str, Figure | None], folder: str) -> Files:
     }
 
 
+def draw_ahead(figures: Figures, cores: int) -> None:
+    """In every format and side by side, for `embedded` and `figure_files` to pick up."""
+    shown = [figure for figure in figures.values() if figure]
+    found = forked_map(lambda each: {to: _encoded(each, to) for to in _FORMATS}, shown, cores)
+    _drawn.update(zip(shown, found, strict=True))
+
+
 def _encoded(figure: Figure, suffix: str) -> bytes:
     """Lays it out once: while a figure has a layout engine, each save draws it twice."""
+    if figure in _drawn:
+        return _drawn[figure][suffix]
     if engine := figure.get_layout_engine():
         FigureCanvasAgg(figure)
         engine.execute(figure)

@@ -127,11 +127,11 @@ class Result:
             warnings.warn(caution, FedgaugeWarning, stacklevel=2)
         return predictions
 
-    def _report_files(self) -> Files:
+    def _report_files(self, cores: int = 1) -> Files:
         # Imported here, since matplotlib loads slowly and many results are never drawn.
         from fedgauge.report.document import report_files
 
-        return report_files(self.summary, self.tables)
+        return report_files(self.summary, self.tables, cores)
 
     def __repr__(self) -> str:
         return " ".join(self.summary["explanation"])
@@ -142,7 +142,7 @@ class Result:
         return notebook_view(self.summary, self.tables)
 
 
-def write_result(result: Result, folder: Path) -> None:
+def write_result(result: Result, folder: Path, cores: int = 1) -> None:
     # The CSV copies guard text against spreadsheets, so these exact ones are what is read back.
     for name, table in result.tables.items():
         content = io.BytesIO()
@@ -154,7 +154,7 @@ def write_result(result: Result, folder: Path) -> None:
         write_atomically(folder / "study.toml", tomli_w.dumps(result.summary["study"]))
     if result._advised_study:
         write_atomically(folder / "advised.toml", result._advised_study)
-    write_files(result._report_files(), folder)
+    write_files(result._report_files(cores), folder)
     # Last, so that a folder with a summary is complete.
     write_atomically(folder / "summary.json", as_json(result.summary))
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgauge.execution.footprint import data_bytes, peak_memory, processes_for
-from fedgauge.execution.local import START_UP_SECONDS
 from fedgauge.execution.store import TrialStore
 from fedgauge.execution.trial import Trial, carry_out
+from fedgauge.execution.workers import start_up_seconds
 from fedgauge.learners import NetworkLearner
 from fedgauge.learners.learner import ModelScore, Outcome
 from fedgauge.learners.network import StoppedError
@@ -68,7 +68,7 @@ class Estimator:
 
     def total(self) -> Estimate:
         waiting = [each for each in self._seconds.values() if each is not None]
-        alone = min(sum(waiting), 2 * START_UP_SECONDS + max(waiting, default=0))
+        alone = min(sum(waiting), 2 * start_up_seconds() + max(waiting, default=0))
         training = alone + (sum(waiting) - alone) / self._processes
         # This process has imported, loaded and rehearsed just as the real one will.
         start_up = time.process_time() - self._own_seconds

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +26,8 @@ class Net(torch.nn.Module):
 
     def forward(self, x):
         if os.getpid() != PARENT:
-            (FOLDER / f"worker-{os.getpid()}").touch()
+            kind = "copy" if "execution.cases" in sys.modules else "fresh"
+            (FOLDER / f"worker-{os.getpid()}").write_text(kind)
         return self.last(self.first(x).tanh())
 
 
@@ -50,7 +52,9 @@ trials = [
     cases.trial(model=Net(), engine="reference"),
     cases.trial(fg.algorithms.Scaffold(), data=fg.data.teacher(clients=3, seed=1)),
 ]
-local.START_UP_SECONDS = 0
+local.start_up_seconds = lambda: 0
+if sys.argv[2] == "fresh":  # Beside another thread, no copy of this process is safe.
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
 watcher = HoldsBack()
 results = Runner(TrialStore(FOLDER), watcher, threads=2).carry_out(cases.stage(trials))
 cases.assert_same_results(results, cases.run_here(trials))

@@ -1,0 +1,88 @@
+"""Helper processes that are copies of this one, and so have nothing to import."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import psutil
+
+Item = TypeVar("Item")
+Found = TypeVar("Found")
+
+_inherited: list[Any] = []
+
+
+def can_fork() -> bool:
+    """A copy has no other thread, so none may hold a lock. It cannot use a GPU's driver either."""
+    import torch
+
+    others = [each for each in threading.enumerate() if each is not threading.main_thread()]
+    return (
+        sys.platform == "linux"
+        and all(t.name.startswith("fedgauge_") or t.__module__ == "rich.live" for t in others)
+        and not multiprocessing.current_process().daemon
+        and not torch.accelerator.is_available()
+    )
+
+
+def follow(parent_id: int) -> None:
+    """Leave Ctrl-C to the parent, and end when that does, even if it is killed."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(parent_id)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _begin(parent_id: int, *inherited: Any) -> None:
+    import torch
+
+    follow(parent_id)
+    gc.freeze()  # Collecting what was inherited would copy its memory.
+    torch.set_num_threads(1)  # OpenMP's threads are gone, and would be waited for.
+    torch.set_grad_enabled(True)
+    # The progress bar's thread may have been writing to the old streams.
+    sys.stdout, sys.stderr = (open(n, "w", 1, closefd=False) for n in (1, 2))  # noqa: SIM115
+    _inherited[:] = inherited
+
+
+class Forks(ProcessPoolExecutor):
+    def __init__(self, count: int, *inherited: Any) -> None:
+        context = multiprocessing.get_context("fork")
+        super().__init__(count, context, _begin, (os.getpid(), *inherited))
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            self.submit(int)  # Forks now, and not later from another thread.
+
+    def shutdown(self, wait: bool = True, **_: bool) -> None:  # type: ignore[override]
+        """Without finishing what runs."""
+        for process in list((self._processes or {}).values()):
+            process.kill()
+        super().shutdown(wait, cancel_futures=True)
+
+
+def forked_map(function: Callable[[Item], Found], items: Sequence[Item], cores: int) -> list[Found]:
+    """Only the results are pickled."""
+    if (count := min(cores, len(items))) > 1 and can_fork():
+        # The system may lack the memory or the semaphores, or kill a copy.
+        with suppress(OSError, RuntimeError), Forks(count, function, items) as forks:
+            return list(forks.map(_apply, range(len(items))))
+    return list(map(function, items))
+
+
+def _apply(place: int) -> Any:
+    function, items = _inherited
+    return function(items[place])
