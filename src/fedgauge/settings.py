@@ -106,9 +106,11 @@ class Privacy(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if str(self.unit) == "group":
+            raise FedgaugeError('the unit "row" protects whole groups, once you name their column')
         check_choice("unit of privacy", self.unit, ("row", "client"))
         if (self.epsilon is None) == (self.noise is None):
-            raise FedgaugeError("give privacy either epsilon or noise, and not both")
+            raise FedgaugeError("privacy needs exactly one of epsilon and noise")
 
 
 Roster = Callable[[int], Iterable[str]]

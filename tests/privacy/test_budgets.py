@@ -68,6 +68,7 @@ def test_a_study_sweeps_its_budget(tmp_path):
     text = STUDY.replace('"scaffold"', '"mr_mtl"') + "[privacy]\nclip = 0.5\nepsilon = 1\n"
     path = write_study(tmp_path, text + '[sweep]\n"privacy.epsilon" = [0.5, 8]\n')
     points = fg.run_study(path, out=tmp_path / "out", threads=1).summary["points"]
+    assert "personal models are outside it" in (tmp_path / "out/report.html").read_text()
     for point, budget in zip(points, (0.5, 8), strict=True):
         spent = {name: each["epsilon"] for name, each in point["algorithms"].items()}
         within = pytest.approx(0.995 * budget, rel=0.005)
@@ -78,7 +79,7 @@ def test_a_study_sweeps_its_budget(tmp_path):
     ("words", "message"),
     [
         (["--epsilon", "one"], "takes numbers"),
-        (["--epsilon", "0"], "epsilon"),
+        (["--epsilon", "0,5"], "decimal points"),
         (["--epsilon", "1,1e-5"], "epsilon must be above"),
         (["--delta", "1e-6"], "needs epsilon"),
         (["--epsilon", "1", "--algorithms", "mixed"], "mixed cannot train with privacy"),
@@ -113,3 +114,13 @@ def test_real_sites_refuse_a_budget(tmp_path, capsys):
 def test_compare_takes_no_fixed_noise():
     with pytest.raises(fg.FedgaugeError, match="epsilon in place of noise"):
         fg.compare(table(), client="site", target="y", privacy=fg.Privacy(noise=1))
+
+
+def test_where_the_noise_makes_every_rate_diverge_lower_ones_are_tried():
+    frame = table(clients=4, rows=20, features=3)
+    model = fg.models.mlp(3, [16, 16, 16], 1)
+    options = {"client": "site", "target": "y", "folds": 1, "rounds": 4, "clip": None}
+    result = fg.compare(frame, model, algorithms="fedavg", epsilon=0.01, **options)
+    assert result.summary["algorithms"]["fedavg"]["status"] == "ok"
+    tried = result.tables["tuning"].query("algorithm == 'fedavg'")
+    assert list(tried["status"][:3]) == ["diverged"] * 3

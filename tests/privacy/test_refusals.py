@@ -90,8 +90,9 @@ def test_settings_that_read_the_rows_are_refused(settings, named):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({}, "either epsilon or noise"),
-        ({"epsilon": 1, "noise": 1}, "not both"),
+        ({}, "exactly one of"),
+        ({"epsilon": 1, "noise": 1}, "exactly one of"),
+        ({"noise": 1, "unit": "group"}, "name their column"),
         *(({"epsilon": bad}, "epsilon") for bad in (0, -1, float("nan"), float("inf"), "1")),
         ({"noise": -1}, "noise"),
         ({"noise": 1, "clip": 0}, "clip"),

@@ -108,3 +108,11 @@ def test_the_steps_counted_are_those_taken_by_stragglers_and_dropouts():
     )
     assert 0 < run.gradient_evaluations < 50
     assert run.epsilon == by_opacus((2, 0.25, run.gradient_evaluations))
+
+
+def test_another_accountant_finds_the_budget_spent_at_every_client():
+    settings = {"rounds": 4, "batch_size": 10, "privacy": fg.Privacy(epsilon=2)}
+    run = fg.train(blob_federation((200, 40, 7)), small_mlp(), FedAvg(), **settings)
+    assert list(run.spending["sampling_rate"]) == [0.05, 0.25, 1]
+    for own in run.spending[["noise", "sampling_rate", "steps"]].itertuples(index=False):
+        assert by_opacus(tuple(own)) == 2

@@ -28,7 +28,7 @@ from fedgauge.selection.shortlist import Asked, Shortlist
 from fedgauge.settings import SETTING_NAMES, Privacy
 from fedgauge.studyfile.advised import advised_study
 from fedgauge.verdict.assessment import Assessment
-from fedgauge.verdict.budgets import at_smallest_budget
+from fedgauge.verdict.budgets import at_smallest_budget, epsilon_text
 
 if TYPE_CHECKING:
     from fedgauge.data.tables.reading.sources import Source
@@ -182,6 +182,9 @@ def compare_in(space: Workspace, brief: Brief, data: "Federation | Source") -> R
             design = for_federation(data, seeds, brief.folds, by_class=by_class)
         budgets: Sequence[Privacy | None] = brief.budgets or [None]
         procedures, (about, *_) = zip(*(brief.procedure(design, b) for b in budgets), strict=True)
+    if len(brief.budgets) > 1:
+        named = ", then ".join(epsilon_text(each.epsilon or 0) for each in brief.budgets)
+        space.watcher.note(f"Comparing under {len(brief.budgets)} budgets: {named}.")
     space.watcher.expect(sum(each.trials for each in procedures) + follow_up_trials(design))
     with space.opened():
         comparisons = (space.carry_out(each.plan()) for each in procedures)

@@ -129,8 +129,12 @@ def brief_of(words: list[str], options: Given) -> "Brief":
         given = ",".join(options["epsilon"])
         try:
             options["epsilon"] = [float(each) for each in given.split(",")]
+            if 0 in options["epsilon"]:  # As a decimal comma gives.
+                raise ValueError
         except ValueError:
-            raise FedgaugeError(f"--epsilon takes numbers such as 0.5,1,4, not {given!r}") from None
+            raise FedgaugeError(
+                f"--epsilon takes numbers above 0 with decimal points, as in 0.5,1,4, not {given!r}"
+            ) from None
     return Brief.of(command, **options)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,6 +37,9 @@ class ProtectedClients(Protected):
 
     def epsilon(self, rounds: int) -> float:
         return most_spent(self._exposures(rounds), self._noise, self.privacy.delta)
+
+    def spending(self, rounds: int) -> dict[str, Any]:
+        return {"noise": self._noise, "sampling_rate": self.setup.participation, "steps": rounds}
 
     def step(
         self, server: Shared, store: ClientStore, cohort: Cohort, effort: Array | None

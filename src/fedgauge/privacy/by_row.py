@@ -97,6 +97,9 @@ class ProtectedRows(Protected):
         delta = self.privacy.delta
         return max(most_spent(frozenset(own), noise, delta) for noise, own in by_noise.items())
 
+    def spending(self, rounds: int) -> dict[str, Any]:
+        return {"noise": self.noises, "sampling_rate": self.rates, "steps": self.steps_in(rounds)}
+
     def _clients(self, store: ClientStore, indices: Indices, **round_: Any) -> Clients:
         return _NoisedClients(self, store, indices, **round_)
 

@@ -7,7 +7,7 @@ from fedgauge.settings import Privacy, Settings
 from fedgauge.switch import AtRound
 
 _WHY = {
-    "row": "it reads rows otherwise than by a round's gradient steps",
+    "row": "its clients do more with their rows than noised gradient steps",
     "client": "its server needs more than the clipped mean change to one model",
 }
 

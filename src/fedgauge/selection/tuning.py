@@ -27,6 +27,8 @@ _MOST_REFINEMENTS = 3
 _PROBE_ROUNDS = 10
 _MOST_EXTENSIONS = 3
 """Of each option."""
+_RETREAT = 10
+"""What the rate is divided by while every trial diverges."""
 _CEILINGS = {"clusters": 8, "depth": 8, "trees": 540, "lr": 0.5, "inner_lr": 0.5}
 """Further steps multiply the work, or make a model jump about, and then win by luck."""
 _STILL_IMPROVING = 0.005
@@ -200,6 +202,10 @@ def tune(entrant: Entrant) -> Plan[Tuned]:
             yield from try_all([reserves.pop(0)])
     else:
         yield from try_all(candidate.openings)
+        for _ in range(_MOST_EXTENSIONS if "lr" in candidate.extensible else 0):
+            if not tuned.ranked() and not tuned.attempts[-1].outcome.refusal:
+                slower = float(f"{min(tuned.tried('lr')) / _RETREAT:.2g}")
+                yield from try_all([{**candidate.openings[0], "lr": slower}])
         yield from extend(candidate.main_option or "")
         most = protocol.settings_for(candidate)
         for change in islice(_alternatives(candidate), max(most - len(candidate.openings), 0)):

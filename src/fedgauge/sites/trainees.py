@@ -31,6 +31,10 @@ class Trainees:
         """What so many rounds spend of the unit that is worst off; None without privacy."""
         return None
 
+    def spending(self, rounds: int) -> dict[str, Any] | None:
+        """For each client, the `noise`, `sampling_rate` and `steps` that `epsilon` comes from."""
+        return None
+
     def _clients(self, store: ClientStore, indices: Indices, **round_: Any) -> Clients:
         return Clients(self.setup, store, indices, **round_)
 

@@ -40,7 +40,8 @@ class Run:
         chosen: Progress | None = None,
         switch: Switch | None = None,
     ) -> None:
-        evaluator = trainees.evaluator
+        self._trainees, evaluator = trainees, trainees.evaluator
+        self._rounds_run = progress.round
         self._evaluator, self._progress = evaluator, chosen or progress
         self._history, self._final = history, final
         self.algorithm = evaluator.algorithm
@@ -57,6 +58,15 @@ class Run:
         self.bytes_sent = progress.bytes_sent
         self.epsilon = trainees.epsilon(progress.round)
         """With `privacy`, the ε of the row, group or client that has spent most; else None."""
+
+    @cached_property
+    def spending(self) -> "pd.DataFrame | None":
+        """With `privacy`, each client's `noise`, `sampling_rate` and `steps`, to check ε by."""
+        import pandas as pd
+
+        if (columns := self._trainees.spending(self._rounds_run)) is None:
+            return None
+        return pd.DataFrame({"client": self._evaluator.setup.federation.clients, **columns})
 
     @cached_property
     def history(self) -> "pd.DataFrame":

@@ -1,12 +1,15 @@
 """The verdict under privacy budgets: its figures for the summary, and its sentences."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
 from fedgauge.verdict.assessment import Assessment, gain_figures
 from fedgauge.verdict.sentences import Summary
+
+_FEWEST_DRAWS = 3
+_WEAK = 10
 
 
 def _wins(verdict: str) -> bool:
@@ -59,6 +62,20 @@ def _point(assessment: Assessment) -> dict[str, Any]:
     }
 
 
+def budget_cautions(assessment: Assessment) -> Iterator[str]:
+    design = assessment.comparison.design
+    if assessment.comparison.protocol.privacy is None:
+        return
+    if (epsilon := _epsilon(assessment)) > _WEAK:
+        yield f"{epsilon_text(epsilon)} is a weak guarantee, as is any above {_WEAK}."
+    if max(design.folds_per_seed, len(design.seeds)) < _FEWEST_DRAWS:
+        yield "The interval misses the luck of privacy's noise; test 3 folds or 3 seeds at least."
+    for other in assessment.by_budget:
+        lost = [k for k, c in other.comparison.contenders.items() if c.tuned and not c.personal]
+        if lost and other.comparison is not assessment.comparison:
+            yield f"At {epsilon_text(_epsilon(other))}, {', '.join(lost)} always diverged."
+
+
 def budget_points(summary: Summary) -> list[Summary]:
     """Summaries of earlier releases have no such key."""
     return list((summary.get("privacy") or {}).get("by_epsilon", []))
@@ -81,20 +98,25 @@ def smallest_budget(summary: Summary) -> str | None:
     ]
     if lone:
         found += (
-            f" It also won at {epsilon_text(lone[0]['epsilon'])}, but since it failed at a larger "
-            "budget, that may be luck."
+            f" The interval clears the bar at {epsilon_text(lone[0]['epsilon'])} but not at a "
+            "larger budget, so that is not counted."
         )
     return found
 
 
-def what_epsilon_covers(summary: Summary) -> str | None:
-    if (privacy := summary["privacy"]) is None:
+def under_budget(summary: Summary) -> str:
+    return f" at {epsilon_text(summary['privacy']['epsilon'])}" if summary["privacy"] else ""
+
+
+def what_epsilon_covers(*summaries: Summary) -> str | None:
+    """Of one comparison, or of a sweep's points."""
+    if not (budgets := [each["privacy"] for each in summaries if each["privacy"]]):
         return None
-    hidden = f"{privacy['unit']} in all that the clients send"
-    if privacy["unit"] == "client":
-        hidden = "client in the global models, if the server is trusted,"
+    deltas, units = (sorted({each[key] for each in budgets}) for key in ("delta", "unit"))
+    seen = "the global models of a trusted server" if "client" in units else "the clients' updates"
     return (
-        f"{epsilon_text(privacy['epsilon'])} (δ = {privacy['delta']:g}) hides any one {hidden} "
-        "during one training run. Row counts, scaling, tuning, scores and personal models are "
-        "outside it. Training alone and the references take no noise."
+        f"ε (at δ = {', '.join(f'{each:g}' for each in deltas)}) bounds what {seen} reveal "
+        f"about any one {' or '.join(units)} in one training run. Row counts, scaling, tuning, "
+        "scores and personal models are outside it, and the noise follows from the seed, so the "
+        "saved models are not private. Training alone and the references take no noise."
     )

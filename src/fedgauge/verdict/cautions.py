@@ -8,11 +8,11 @@ from fedgauge._words import listed, quoted
 from fedgauge.scoring.metrics import METRICS
 from fedgauge.selection.procedure import Contender
 from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.budgets import budget_cautions
 from fedgauge.verdict.sentences import REFERENCE_NAMES, gain_unit
 
 _LOPSIDED = 0.8
 _HIDDEN_GAP = 0.1
-_FEWEST_DRAWS = 3
 
 
 def cautions(assessment: Assessment) -> Iterator[str]:
@@ -27,9 +27,7 @@ def cautions(assessment: Assessment) -> Iterator[str]:
         yield from _idle_threshold(contender)
     yield from _weak_baseline(assessment)
     comparison = assessment.comparison
-    draws = max(comparison.design.folds_per_seed, len(comparison.design.seeds))
-    if comparison.protocol.privacy and draws < _FEWEST_DRAWS:
-        yield "The interval misses the luck of privacy's noise; repeat with 3 seeds or more."
+    yield from budget_cautions(assessment)
     sides = {pick.label for pick in (comparison.alone, comparison.federated) if pick}
     # The others' tuning matters only in a study, whose user sets their values and ranks them all.
     is_study = comparison.design.folds[0].refitting is None

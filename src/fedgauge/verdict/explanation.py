@@ -1,7 +1,7 @@
 """The verdict in a few plain sentences, from the summary's figures."""
 
 from fedgauge._words import counted, listed, quoted
-from fedgauge.verdict.budgets import epsilon_text, smallest_budget, what_epsilon_covers
+from fedgauge.verdict.budgets import smallest_budget, under_budget, what_epsilon_covers
 from fedgauge.verdict.sentences import (
     HEADLINES,
     REFERENCE_NAMES,
@@ -45,10 +45,12 @@ def next_step(summary: Summary) -> str:
     if not _has_gain(summary):
         return _why_no_gain(summary)[1]
     if summary["verdict"].startswith("federate"):
-        return f"Use {_plan(summary['advice'])}, with {_MODELS[summary['advice']['model']]}."
+        plan = _plan(summary["advice"]) + under_budget(summary)
+        return f"Use {plan}, with {_MODELS[summary['advice']['model']]}."
     if summary["federation"]["still_improving"]:
         option = "--rounds" if summary["method"]["refit"] else "training.rounds"
-        return f"Repeat this with more rounds ({option}), since training had not finished."
+        cost = " They share one budget, so each gets more noise." * bool(summary["privacy"])
+        return f"Repeat this with more rounds ({option}), since training had not finished.{cost}"
     if summary["verdict"] == "train_alone":
         return f"Let each client use its own {family_alone(summary) or 'model'}."
     return _to_decide(summary)
@@ -63,7 +65,8 @@ def _to_decide(summary: Summary) -> str:
     option = f"--min-gain {bar:g}" if summary["method"]["refit"] else f"--set min_gain={bar:g}"
     settled = f"with {option} the verdict is already to train alone."
     is_alone = summary["recommended"] == "separate"
-    now = f"For now, {'train alone' if is_alone else 'use ' + _plan(summary['advice'])}."
+    plan = "train alone" if is_alone else f"use {_plan(summary['advice'])}{under_budget(summary)}"
+    now = f"For now, {plan}."
     ask = f"{now} Ask if a gain of at most {format_amount(bar, metric)} is worth having: {settled}"
     if outlook["status"] == "unknown":
         return ask
@@ -110,10 +113,9 @@ def _why_no_gain(summary: Summary) -> tuple[str, str]:
 def _gain(summary: Summary) -> str:
     metric, federation = summary["metric"], summary["federation"]
     alone = summary["algorithms"]["separate"]["score"]
-    under = f" at {epsilon_text(summary['privacy']['epsilon'])}" if summary["privacy"] else ""
     return (
         f"Mean {metric_name(metric)} over clients is {format_score(federation['score'])} "
-        f"federated{under} and {format_score(alone)} alone, "
+        f"federated{under_budget(summary)} and {format_score(alone)} alone, "
         f"a gain of {with_interval(federation, metric)}."
     )
 
@@ -241,4 +243,7 @@ def _references(summary: Summary) -> str | None:
         if entry["role"] == "reference" and label != itself and interval and interval[1] >= 0:
             (better if interval[0] > 0 else level).append(REFERENCE_NAMES.get(label, label))
     groups = (("Better still", better), ("As good as the advice, within the noise", level))
-    return " ".join(f"{lead}: {'; '.join(names)}." for lead, names in groups if names) or None
+    aside = ", and not private" * bool(summary["privacy"])
+    return (
+        " ".join(f"{lead}{aside}: {'; '.join(names)}." for lead, names in groups if names) or None
+    )

@@ -11,6 +11,7 @@ from fedgauge._files import FORMAT
 from fedgauge._version import __version__
 from fedgauge._words import counted
 from fedgauge.verdict.assessment import Assessment
+from fedgauge.verdict.budgets import what_epsilon_covers
 from fedgauge.verdict.sentences import Summary, point_text, value_text
 from fedgauge.verdict.summary import summarize
 from fedgauge.verdict.tables import TABLES, tabulate
@@ -98,7 +99,7 @@ def _explain(points: Sequence[Summary]) -> list[str]:
             f"Best on validation rows: {leads}.",
             f"Test rows show the winner to be ahead of all others at {counted(clear, 'point')}.",
         ]
-    return sentences
+    return sentences + list(filter(None, [what_epsilon_covers(*points)]))
 
 
 def _warnings(points: Sequence[Summary]) -> Iterator[str]:

@@ -241,5 +241,8 @@ def budgets_table(summary: Summary) -> TextTable:
         for each in budget_points(summary)
     ]
     headings = ("ε", "Verdict", "Algorithm", "Federated", "Global", "Gain", "95% interval")
-    caption = f"{gain_meaning(summary)} All other figures are for the budget in bold."
+    caption = (
+        f"{gain_meaning(summary)} Scores are of each fold’s own choice, and the algorithm is the "
+        "commonest. The rest of this report is for the budget in bold."
+    )
     return TextTable(headings, rows, caption, text_columns=headings[1:3])
