@@ -35,6 +35,15 @@ def losses(scores: Array, targets: Array) -> Array:
     return np.asarray(_chances(scores)[1] - (scores * targets).sum(axis=0))
 
 
+def losses_and_slopes(scores: Array, targets: Array) -> tuple[Array, Array]:
+    """`losses` and the first of `derivatives`, for the price of one."""
+    if len(scores) == 1:
+        return losses(scores, targets), scores - targets
+    chances, normalizers = _chances(scores)
+    chances -= targets
+    return normalizers - np.einsum("ij,ij->j", scores, targets), chances[len(scores) == 2 :]
+
+
 def derivatives(scores: Array, targets: Array) -> tuple[Array, Array]:
     """The first and the second of each row's loss, with a line for each free output."""
     if len(scores) == 1:

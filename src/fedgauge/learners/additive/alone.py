@@ -16,6 +16,7 @@ from fedgauge.learners.likelihood import (
     free_outputs,
     guesses,
     losses,
+    losses_and_slopes,
     targets_of,
 )
 from fedgauge.learners.table_learner import AloneLearner, linear_columns
@@ -168,13 +169,17 @@ class FitOwnLine(Question[dict[str, Effects]]):
 
     def _solve(self, rows: Split, guessed: Array, design: sparse.csr_array) -> Array:
         """The coefficients of `design`, whose first columns are the intercepts."""
-        clients, outputs, free = len(rows), self.outputs, list(free_outputs(self.outputs))
+        clients, outputs, free = (
+            len(rows),
+            self.outputs,
+            slice(free_outputs(self.outputs).start, None),
+        )
         imagined = guessed.T if outputs == 1 else np.full((outputs, clients), 1 / outputs)
         targets = np.c_[targets_of(rows, outputs), imagined]
         weights = np.r_[np.ones(len(rows.y)), np.full(clients, PSEUDO_COUNT * outputs)]
         penalties = np.r_[np.zeros(clients), np.full(design.shape[1] - clients, self.penalty)]
         solution: Array = np.r_[guessed, np.zeros((design.shape[1] - clients, outputs))]
-        scores, start = np.zeros_like(targets), solution[:, free]
+        scores, start = np.zeros_like(targets), solution[:, free].copy()
         scores[free] = (design @ start).T
         curvature = weights * derivatives(scores, targets)[1].mean(axis=0)
         squares = sparse.csr_array((design.data**2, design.indices, design.indptr), design.shape)
@@ -186,9 +191,9 @@ class FitOwnLine(Question[dict[str, Effects]]):
         def objective(moved: Array) -> tuple[float, Array]:
             values = start + size * units * moved.reshape(start.shape)
             scores[free] = (design @ values).T
-            first = derivatives(scores, targets)[0] * weights
-            value = weights @ losses(scores, targets) + penalties @ (values**2).sum(axis=1) / 2
-            gradient = transposed @ first.T + penalties[:, None] * values
+            own, slopes = losses_and_slopes(scores, targets)
+            value = weights @ own + penalties @ (values**2).sum(axis=1) / 2
+            gradient = transposed @ (slopes * weights).T + penalties[:, None] * values
             return value / size**2, (units * gradient).ravel() / size
 
         options = {"maxiter": 200, "gtol": 1e-3, "ftol": 0, "maxcor": 6}

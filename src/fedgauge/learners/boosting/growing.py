@@ -98,7 +98,7 @@ class Grower:
         return self._dialogue.ask(Histograms(decided, starts_trees, slots, self._starts))
 
     def _add(self, features: Array, sides: Array, totals: Array) -> None:
-        lefts = 2 * np.cumsum(features >= 0, dtype=np.int32) - 2
+        lefts = 2 * (features >= 0).cumsum(dtype=np.int32) - 2
         values = -self._rate * totals[:, 0] / (totals[:, 1] + kernels.RIDGE)
         self._levels.append(Nodes(features, sides, lefts, values))
 
