@@ -1,6 +1,7 @@
 """Room for large arrays."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,16 +17,21 @@ _CACHE_LINE = 64
 _PLAIN_BYTES = 2**14
 
 
-def empty_floats(shape: tuple[int, ...]) -> Array:
+def empty_floats(shape: tuple[int, ...], make: Callable[..., Array] = np.empty) -> Array:
     """NumPy asks the system for huge pages, which PyTorch does not: filling a fresh block then
     takes a few page faults instead of thousands. It does not align to cache lines, so this does.
     """
     size = 4 * math.prod(shape)
     if size <= _PLAIN_BYTES:
-        return np.empty(shape, dtype=np.float32)
-    room = np.empty(size + _CACHE_LINE, dtype=np.uint8)
+        return make(shape, dtype=np.float32)
+    room = make(size + _CACHE_LINE, dtype=np.uint8)
     start = -room.ctypes.data % _CACHE_LINE
     return room[start : start + size].view(np.float32).reshape(shape)
+
+
+def zero_floats(size: int) -> Array:
+    """Where there are many, the system gives memory only to those that are used."""
+    return empty_floats((size,), np.zeros)
 
 
 def empty_rows(like: Tensor) -> Tensor:

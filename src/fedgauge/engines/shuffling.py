@@ -9,6 +9,7 @@ from fedgauge.data.split import Array, Indices, starts_of
 from fedgauge.engines.batches import Batches, Examples
 from fedgauge.engines.cpu.compiling import entry_point
 from fedgauge.engines.cpu.draws import GOLDEN, split_mix, uniform
+from fedgauge.engines.cpu.vectors import address
 
 _HALF = np.uint64(32)
 
@@ -55,10 +56,11 @@ def _shuffle(
 ) -> None:
     """Fisher-Yates on a SplitMix64 stream, stopped after the last example needed."""
     written = batch = 0
+    cards, drawn = address(deck), address(index)  # Arrays would check each index's sign.
     for client in range(len(sizes)):
-        state, size, place = keys[client], sizes[client], 0
+        state, size, first, place = keys[client], sizes[client], starts[client], 0
         for at in range(size):
-            deck[at] = starts[client] + at
+            cards[at] = first + at
         for step in range(steps[client]):
             count = min(batch_size, size - place)
             batch_starts[batch], batch_sizes[batch] = written, count
@@ -67,8 +69,9 @@ def _shuffle(
                 state += GOLDEN
                 jump = ((split_mix(state) >> _HALF) * np.uint64(size - here)) >> _HALF
                 there = here + np.int64(jump)
-                deck[here], deck[there] = deck[there], deck[here]
-                index[written] = deck[here]
+                card = cards[there]
+                cards[there] = cards[here]
+                cards[here] = drawn[written] = card
                 written += 1
             place = place + count if place + count < size else 0
             batch += 1

@@ -20,14 +20,21 @@ _SOURCES_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES))
 _helpers_named: Counter[tuple[str, str]] = Counter()
 
 
-def helper(function: Callable[..., Any]) -> Any:
+def helper(function: Callable[..., Any], forceinline: bool = False) -> Any:
     """For functions that only compiled code calls. Make them on import, so in a fixed order."""
     # Numba tells closures of one name apart by a counter that differs between processes, so a
     # kernel cached by one process could be linked to the wrong closure from another.
     name = function.__module__, function.__qualname__
     function.__qualname__ += f"_{_helpers_named[name]}"
     _helpers_named[name] += 1
-    return njit(no_cpython_wrapper=True, fastmath=_FASTMATH, **_OPTIONS)(function)
+    return njit(no_cpython_wrapper=True, forceinline=forceinline, fastmath=_FASTMATH, **_OPTIONS)(
+        function
+    )
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper that is tiny, or takes records of arrays, which a call copies field by field."""
+    return helper(function, forceinline=True)
 
 
 def allocating(function: Callable[..., Any]) -> Any:

@@ -73,3 +73,24 @@ def constant(value: float) -> Any:
 
 def multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
     return call(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, left, right, addend)
+
+
+def sum_lanes(builder: Any, vector: Any) -> Any:
+    width = LANES
+    while width := width // 2:
+        low, high = (lanes(list(range(start, start + width))) for start in (0, width))
+        halves = [builder.shuffle_vector(vector, vector, half) for half in (low, high)]
+        vector = builder.fadd(*halves)
+    return builder.extract_element(vector, I32(0))
+
+
+def first_lanes(builder: Any, count: Any) -> Any:
+    """A mask. `count` may lie outside the vector."""
+    limit = splat(builder, builder.trunc(count, I32))
+    return builder.icmp_signed("<", lanes(list(range(LANES))), limit)
+
+
+def opaque(builder: Any, value: Any) -> Any:
+    """The same integer or pointer, through empty assembly that LLVM cannot move work across."""
+    signature = ir.FunctionType(value.type, [value.type])
+    return builder.asm(signature, "", "=r,0", [value], side_effect=True)

@@ -5,6 +5,7 @@ Those on pointers work on `LANES` floats, the processor's own width. A value tha
 """
 
 import operator
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -14,7 +15,6 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from fedgauge.engines.cpu.ir import (
     FLOATS,
-    I32,
     I64,
     LANES,
     SIZE,
@@ -23,7 +23,9 @@ from fedgauge.engines.cpu.ir import (
     instruction,
     lanes,
     multiply_add,
+    opaque,
     splat,
+    sum_lanes,
     vector_at,
 )
 
@@ -60,10 +62,18 @@ def fill_vector(builder: Any, target: Any, value: Any) -> None:
     builder.store(splat(builder, value), vector_at(builder, target, I64(0)), align=4)
 
 
-@instruction(types.void(FLOATS, FLOATS))
-def copy_vector(builder: Any, target: Any, source: Any) -> None:
-    into, out_of = (vector_at(builder, pointer, I64(0)) for pointer in (target, source))
-    builder.store(builder.load(out_of, align=4), into, align=4)
+@instruction(types.void(FLOATS, FLOATS, SIZE))
+def copy_vectors(builder: Any, target: Any, source: Any, count: Any) -> None:
+    """`count` floats, at least a vector's worth. The last vector may overlap the one before."""
+
+    def move(at: Any) -> None:
+        values = builder.load(vector_at(builder, source, at), align=4)
+        builder.store(values, vector_at(builder, target, at), align=4)
+
+    last = builder.sub(count, I64(LANES))
+    with cgutils.for_range_slice(builder, I64(0), last, I64(LANES)) as (at, _):
+        move(opaque(builder, at))  # Else it is unrolled, which short rows pay for.
+    move(last)
 
 
 @instruction(types.void(FLOATS, SIZE))
@@ -91,19 +101,49 @@ def add_multiple(builder: Any, target: Any, source: Any, factor: Any, count: Any
         builder.store(builder.fadd(builder.load(into), term), into)
 
 
+def _lane_sums(builder: Any, count: Any, *factors: Any) -> Any:
+    """Over `count` consecutive vectors, or over the products of two such runs."""
+    total = cgutils.alloca_once_value(builder, constant(0))
+    with cgutils.for_range(builder, count) as loop:
+        at = builder.mul(loop.index, I64(LANES))
+        terms = [builder.load(vector_at(builder, each, at), align=4) for each in factors]
+        builder.store(builder.fadd(builder.load(total), reduce(builder.fmul, terms)), total)
+    return builder.load(total)
+
+
 @instruction(types.float32(FLOATS, SIZE))
 def sum_vectors(builder: Any, source: Any, count: Any) -> Any:
     """The sum of all lanes of `count` consecutive vectors."""
-    total = cgutils.alloca_once_value(builder, constant(0))
+    return sum_lanes(builder, _lane_sums(builder, count, source))
+
+
+@instruction(types.float32(FLOATS, FLOATS, SIZE))
+def dot_vectors(builder: Any, left: Any, right: Any, count: Any) -> Any:
+    return sum_lanes(builder, _lane_sums(builder, count, left, right))
+
+
+@instruction(types.void(FLOATS, FLOATS, SIZE, SIZE))
+def add_sums_of_rows(builder: Any, target: Any, source: Any, source_row: Any, count: Any) -> None:
+    """`sum_vectors` of LANES rows, which share the shuffles, added to as many floats."""
+    rows = [builder.gep(source, [builder.mul(source_row, I64(i))]) for i in range(LANES)]
+    totals = [cgutils.alloca_once_value(builder, constant(0)) for _ in rows]
     with cgutils.for_range(builder, count) as loop:
-        place = vector_at(builder, source, builder.mul(loop.index, I64(LANES)))
-        builder.store(builder.fadd(builder.load(total), builder.load(place, align=4)), total)
-    vector, width = builder.load(total), LANES
-    while width := width // 2:
-        low, high = (lanes(list(range(start, start + width))) for start in (0, width))
-        halves = [builder.shuffle_vector(vector, vector, half) for half in (low, high)]
-        vector = builder.fadd(*halves)
-    return builder.extract_element(vector, I32(0))
+        for row, total in zip(rows, totals, strict=True):
+            term = builder.load(
+                vector_at(builder, row, builder.mul(loop.index, I64(LANES))), align=4
+            )
+            builder.store(builder.fadd(builder.load(total), term), total)
+    # Neighbours are added within groups of four, where shuffles are cheap, and then whole groups.
+    singles = [at + i for at in range(0, LANES, 4) for i in (0, 2, LANES, LANES + 2)]
+    groups = [at + i for at in range(0, 2 * LANES, 8) for i in range(4)]
+    sums = [builder.load(total) for total in totals]
+    while len(sums) > 1:
+        evens, step = (singles, 1) if len(sums) > LANES // 4 else (groups, 4)
+        orders = lanes(evens), lanes([at + step for at in evens])
+        pairs = zip(sums[::2], sums[1::2], strict=True)
+        sums = [builder.fadd(*(builder.shuffle_vector(*p, each) for each in orders)) for p in pairs]
+    place = vector_at(builder, target, I64(0))
+    builder.store(builder.fadd(builder.load(place, align=4), sums[0]), place, align=4)
 
 
 @instruction(types.void(FLOATS, SIZE, FLOATS, SIZE))

@@ -2,15 +2,22 @@
 
 import numpy as np
 
-from fedgauge.engines.cpu.compiling import helper
-from fedgauge.engines.cpu.fused.tiles import first_lanes_tile, last_lanes_tile, wide_tile
-from fedgauge.engines.cpu.ir import LANES, TILE_ROWS, TILE_VECTORS
-from fedgauge.engines.cpu.vectors import Pointer, advance, copy_vector, transpose_square
+from fedgauge.engines.cpu.compiling import helper, inlined
+from fedgauge.engines.cpu.fused.tiles import ADDED, BAND, BIASED, GATED, narrow_tile, wide_tile
+from fedgauge.engines.cpu.ir import LANES, TILE_VECTORS
+from fedgauge.engines.cpu.vectors import (
+    Pointer,
+    add_sums_of_rows,
+    advance,
+    copy_vectors,
+    sum_vectors,
+    transpose_square,
+)
 
 WIDE = LANES * TILE_VECTORS
 ZERO, ONE = np.float32(0), np.float32(1)
 _DEEPEST_SLAB = 256
-_BAND = 32
+_TURNED_BAND = 32
 _FITS_SECOND_CACHE = 48 * 1024  # floats
 
 
@@ -27,19 +34,19 @@ def stride_for(count: int) -> int:
 
 
 @helper
-def add_product(
-    c: Pointer,
-    c_row: int,
-    a: Pointer,
-    a_row: int,
-    a_step: int,
-    b: Pointer,
-    b_row: int,
-    rows: int,
-    columns: int,
-    depth: int,
+def multiply(
+    into: tuple[Pointer, int],
+    left: tuple[Pointer, int, int],
+    right: tuple[Pointer, int],
+    shape: tuple[int, int, int],
+    how: int,
+    extra: Pointer,
 ) -> None:
-    """C += A @ B. B's rows must be padded to whole vectors; A and C need no padding."""
+    """C = A @ B, each given with its strides, and finished as the flags in `how` say (see `tiles`).
+
+    B's rows must be padded to whole vectors. So must C's, unless `how` is just ADDED.
+    """
+    (c, c_row), (a, a_row, a_step), (b, b_row), (rows, columns, depth) = into, left, right, shape
     # A tile's rows of A stay in the first-level cache, and a panel of B in the second.
     slab, panel = depth, columns
     if depth * columns > _FITS_SECOND_CACHE:
@@ -47,31 +54,51 @@ def add_product(
         panel = _FITS_SECOND_CACHE // (slab * WIDE) * WIDE
     done = 0
     while done < depth:
-        terms, first = min(slab, depth - done), 0
+        terms = min(slab, depth - done)
+        now = (how & ~BIASED) | ADDED if done else how
+        now = now & (ADDED | BIASED) if done + terms < depth else now
+        a_k, b_k = advance(a, done * a_step), advance(b, done * b_row)
+        extra_row, extra_step = (c_row, 1) if how & GATED else (1, 0)
+        first = 0
         while first < columns:
-            end, i = min(first + panel, columns), 0
-            while i < rows:
-                left, j = advance(a, i * a_row + done * a_step), first
-                while j < end:
-                    more, high = end - j, rows - i
-                    if columns >= LANES:
-                        j = min(j, end - LANES)
-                    out, right = advance(c, i * c_row + j), advance(b, done * b_row + j)
-                    if more >= WIDE:
-                        wide_tile(out, c_row, left, a_row, a_step, right, b_row, high, more, terms)
-                        j += WIDE - LANES
-                    elif columns >= LANES:
-                        last_lanes_tile(
-                            out, c_row, left, a_row, a_step, right, b_row, high, more, terms
+            end = min(first + panel, columns)
+            whole = end - (end - first) % WIDE
+            for band in range(0, rows, BAND):
+                i, stop = band, min(band + BAND, rows)
+                while i < stop and first < whole:
+                    a_i, height = advance(a_k, i * a_row), stop
+                    for j in range(first, whole, WIDE):
+                        own = advance(extra, i * extra_row + j * extra_step)
+                        sizes = c_row, a_row, a_step, b_row, stop - i, end - j, terms, now
+                        height = wide_tile(
+                            advance(c, i * c_row + j), a_i, advance(b_k, j), own, sizes
                         )
-                    else:
-                        first_lanes_tile(
-                            out, c_row, left, a_row, a_step, right, b_row, high, more, terms
+                    i += height
+                for start in range(whole, end, LANES):
+                    # The last vector overlaps the one before it, if there is one.
+                    i, j = band, max(min(start, end - LANES), 0)
+                    lanes = columns if columns < LANES else start - j - LANES
+                    while i < stop:
+                        a_i, own = (
+                            advance(a_k, i * a_row),
+                            advance(extra, i * extra_row + j * extra_step),
                         )
-                    j += LANES
-                i += TILE_ROWS
+                        sizes = c_row, a_row, a_step, b_row, stop - i, lanes, terms, now
+                        i += narrow_tile(
+                            advance(c, i * c_row + j), a_i, advance(b_k, j), own, sizes
+                        )
             first = end
         done += terms
+
+
+@helper
+def add_row_sums(target: Pointer, source: Pointer, stride: int, rows: int, columns: int) -> None:
+    """`columns` must be whole vectors."""
+    together = rows // LANES * LANES
+    for i in range(0, together, LANES):
+        add_sums_of_rows(advance(target, i), advance(source, i * stride), stride, columns // LANES)
+    for i in range(together, rows):
+        target[i] += sum_vectors(advance(source, i * stride), columns // LANES)
 
 
 @helper
@@ -90,9 +117,9 @@ def transpose_unpadded(
     target: Pointer, target_row: int, source: Pointer, source_row: int, rows: int, columns: int
 ) -> None:
     """For large matrices, at least a vector long both ways. The last squares overlap."""
-    for band in range(0, rows, _BAND):
+    for band in range(0, rows, _TURNED_BAND):
         for column in range(0, columns, LANES):
-            for row in range(band, min(band + _BAND, rows), LANES):
+            for row in range(band, min(band + _TURNED_BAND, rows), LANES):
                 i, j = min(row, rows - LANES), min(column, columns - LANES)
                 into = advance(target, j * target_row + i)
                 transpose_square(into, target_row, advance(source, i * source_row + j), source_row)
@@ -104,16 +131,14 @@ def clear(target: Pointer, count: int) -> None:
         target[i] = ZERO
 
 
-@helper
+@inlined
 def copy(target: Pointer, source: Pointer, count: int) -> None:
     """The two must not overlap."""
     if count < LANES:
         for i in range(count):
             target[i] = source[i]
     else:
-        for i in range(0, count, LANES):
-            at = min(i, count - LANES)
-            copy_vector(advance(target, at), advance(source, at))
+        copy_vectors(target, source, count)
 
 
 @helper

@@ -9,51 +9,49 @@ import math
 import numpy as np
 
 from fedgauge.engines.cpu.compiling import helper
-from fedgauge.engines.cpu.fused.algebra import clear, stride_for
-from fedgauge.engines.cpu.fused.passes import inputs_of, outputs_of
-from fedgauge.engines.cpu.fused.records import INPUTS, OUTPUTS, TRAINS_BIAS, TRAINS_WEIGHT, Net
+from fedgauge.engines.cpu.fused.algebra import clear
+from fedgauge.engines.cpu.fused.blocks import Block, level
+from fedgauge.engines.cpu.fused.records import LINEAR, Layer, Net
 from fedgauge.engines.cpu.vectors import Pointer, advance
 from fedgauge.engines.optimizer import CLIP_EPSILON
 
 
 @helper
-def _squared_norms(norms: Pointer, level: Pointer, units: int, count: int) -> None:
-    stride = stride_for(count)
-    clear(norms, count)
+def _squared_norms(norms: Pointer, values: Pointer, units: int, block: Block) -> None:
+    clear(norms, block.count)
     for unit in range(units):
-        own = advance(level, unit * stride)
-        for example in range(count):
+        own = level(block, values, unit)
+        for example in range(block.count):
             norms[example] += own[example] * own[example]
 
 
 @helper
-def clip_examples(
-    net: Net,
-    count: int,
-    values: Pointer,
-    errors: Pointer,
-    limit: float,
-    divisor: float,
-    room: Pointer,
-) -> None:
+def _add_squared_gradients(totals: Pointer, layer: Layer, block: Block) -> None:
+    below, above = advance(totals, block.stride), advance(totals, 2 * block.stride)
+    x, error = level(block, block.values, layer.below), level(block, block.errors, layer.above)
+    _squared_norms(below, x, layer.inputs * (layer.trains_weight and layer.kind == LINEAR), block)
+    _squared_norms(above, error, layer.outputs, block)
+    for example in range(block.count):
+        totals[example] += above[example] * (below[example] + np.float32(layer.trains_bias))
+    for unit in range(layer.outputs * (layer.trains_weight and layer.kind != LINEAR)):
+        own, own_error = level(block, x, unit), level(block, error, unit)
+        for example in range(block.count):
+            gradient = own[example] * own_error[example]
+            totals[example] += gradient * gradient
+
+
+@helper
+def clip_examples(net: Net, block: Block, limit: float, divisor: float) -> None:
     """Scales the errors so that no example's gradient exceeds `limit`, and then divides them."""
-    stride, layers = stride_for(count), net.layers
-    factors, below, above = room, advance(room, stride), advance(room, 2 * stride)
-    clear(factors, count)
-    for layer in range(len(layers)):
-        if layers[layer, TRAINS_WEIGHT] or layers[layer, TRAINS_BIAS]:
-            inputs = layers[layer, INPUTS] * layers[layer, TRAINS_WEIGHT]
-            _squared_norms(below, inputs_of(net, layer, values, stride), inputs, count)
-            error = outputs_of(net, layer, errors, stride)
-            _squared_norms(above, error, layers[layer, OUTPUTS], count)
-            bias = np.float32(layers[layer, TRAINS_BIAS])
-            for example in range(count):
-                factors[example] += above[example] * (below[example] + bias)
-    for example in range(count):
+    factors = block.tangents
+    clear(factors, block.count)
+    for layer in net.layers:
+        if layer.trains_weight or layer.trains_bias:
+            _add_squared_gradients(factors, layer, block)
+    for example in range(block.count):
         factors[example] = min(limit / (math.sqrt(factors[example]) + CLIP_EPSILON), 1.0) / divisor
-    for layer in range(len(layers)):
-        if layers[layer, TRAINS_WEIGHT] or layers[layer, TRAINS_BIAS]:
-            for unit in range(layers[layer, OUTPUTS]):
-                own = advance(outputs_of(net, layer, errors, stride), unit * stride)
-                for example in range(count):
-                    own[example] *= factors[example]
+    for layer in net.layers:
+        for unit in range(layer.outputs * (layer.trains_weight or layer.trains_bias)):
+            own = level(block, block.errors, layer.above + unit)
+            for example in range(block.count):
+                own[example] *= factors[example]

@@ -1,5 +1,6 @@
 """Turns the engine operations into calls of the kernel."""
 
+import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -10,11 +11,24 @@ import torch
 from torch import Tensor
 
 from fedgauge.data.split import starts_of
-from fedgauge.engines.allocation import empty_floats
+from fedgauge.engines.allocation import empty_floats, zero_floats
 from fedgauge.engines.batches import Batches
-from fedgauge.engines.cpu.fused import kernel, records
-from fedgauge.engines.cpu.fused.recognize import describe
-from fedgauge.engines.cpu.fused.records import Data, Floats, Net, Rule
+from fedgauge.engines.cpu.fused import kernel
+from fedgauge.engines.cpu.fused.describing import describe, training_only
+from fedgauge.engines.cpu.fused.probing import check_on_probe
+from fedgauge.engines.cpu.fused.recognize import NotFusibleError, recognize
+from fedgauge.engines.cpu.fused.records import (
+    BATCH_NORM,
+    BLOCK,
+    DROPOUT,
+    LINEAR,
+    SCALE,
+    Data,
+    Floats,
+    Net,
+    Queue,
+    Rule,
+)
 from fedgauge.engines.cpu.fused.turning import turned_net
 from fedgauge.engines.engine import Engine
 from fedgauge.engines.losses import Loss
@@ -33,6 +47,11 @@ _NO_RULE = Rule(
 
 _WORK_PER_THREAD = 2_000_000
 """Examples times parameters below which waking a thread costs more than it saves."""
+_RUNS_PER_THREAD = 16
+"""Threads take runs of clients, since those that write neighbouring rows slow each other."""
+
+_Nets = tuple[Net, Net]
+"""A net, and the same for turned rows."""
 
 
 @final
@@ -42,12 +61,23 @@ class FusedEngine(Engine):
 
     def __init__(self, network: Network, objective: Loss, threads: int) -> None:
         super().__init__(network, objective, threads)
-        self._net = describe(network, objective)
-        self._turned = turned_net(self._net)
-        self._scratch = [empty_floats((kernel.scratch_size(self._turned),)) for _ in range(threads)]
-        for scratch in self._scratch:
-            # Padding takes part in the arithmetic, where stray denormal numbers would be slow.
-            scratch[: kernel.banks_size(self._net)] = 0
+        chain = recognize(network, objective)
+        self._net, _ = describe(chain.training, network, objective)
+        predicting, self._features = describe(chain.predicting, network, objective)
+        self._training, self._predicting = _with_turned(self._net), _with_turned(predicting)
+        self._needs_whole_batches = BATCH_NORM in self._net.layers["kind"]
+        self._width = int(self._net.layers["outputs"][-1])
+        self._scratch: list[Floats] = []
+        if predicting.layers["outputs"][-1] != self._width:
+            raise NotFusibleError("the model has other outputs in eval mode than in training")
+        if chain.own_code:
+            check_on_probe(self._without_dropout(), chain.own_code, self._width)
+
+    def _without_dropout(self) -> "FusedEngine":
+        other, layers = copy.copy(self), self._net.layers.copy()
+        layers["setting"][layers["kind"] == DROPOUT] = 0
+        other._training = _with_turned(self._net._replace(layers=layers))
+        return other
 
     def running(self) -> AbstractContextManager[None]:
         # PyTorch's idle threads spin, and would take cores from the kernel's.
@@ -57,27 +87,30 @@ class FusedEngine(Engine):
         net, is_by_tensor = self._masked(descent.mask)
         has_terms = descent.anchor is not None or descent.shift is not None
         # Skipping the frozen tensors may be enough to keep them still.
-        if is_by_tensor and not (has_terms or descent.optimizer.weight_decay):
+        if is_by_tensor and not (
+            has_terms or descent.optimizer.weight_decay or self.layout.has_buffers
+        ):
             descent = replace(descent, mask=None)
-        turned = self._turned if net is self._net else turned_net(net)
-        rule, shape = self._rule(descent, len(batches.steps)), (len(batches.steps), net.size)
-        return self._run(kernel.descend, net, rows, batches, shape, turned, rule, False)
+        nets = self._training if net is self._net else _with_turned(net)
+        rule = self._rule(descent, len(batches.steps))
+        return self._differentiate(kernel.descend, nets, rows, batches, rule, False)
 
     def descend_privately(
         self, rows: Tensor, lots: Batches, descent: Descent, noising: Noising
     ) -> Tensor:
         net, is_by_tensor = self._masked(descent.mask)
-        places = net.layers[:, [records.WEIGHT, records.BIAS]]
+        weighted = net.layers[np.isin(net.layers["kind"], (LINEAR, SCALE))]
+        places = [*weighted["weight"], *weighted["bias"]]
         # The kernel's norms hold for single examples, and for whole tensors that are used once.
-        if noising.groups or not is_by_tensor or len(np.unique(places)) < places.size:
+        is_coupled = noising.groups or self._needs_whole_batches
+        if is_coupled or not is_by_tensor or len(set(places)) < len(places):
             return super().descend_privately(rows, lots, descent, noising)
         rule = self._rule(descent, len(lots.steps))._replace(
             example_clip=float(noising.clip),
             deviations=noising.deviations,
             divisors=noising.divisors,
         )
-        shape = len(lots.steps), net.size
-        return self._run(kernel.descend, net, rows, lots, shape, net, rule, False)
+        return self._differentiate(kernel.descend, (net, net), rows, lots, rule, False)
 
     def _rule(self, descent: Descent, clients: int) -> Rule:
         optimizer, mask = descent.optimizer, descent.mask
@@ -95,40 +128,61 @@ class FusedEngine(Engine):
         )
 
     def gradient(self, rows: Tensor, batch: Batches) -> Tensor:
-        net, shape = self._net, (len(batch.steps), self._net.size)
-        return self._run(kernel.descend, net, rows, batch, shape, self._turned, _NO_RULE, True)
+        return self._differentiate(kernel.descend, self._training, rows, batch, _NO_RULE, True)
 
     def hessian_product(self, rows: Tensor, vectors: Tensor, batch: Batches) -> Tensor:
-        shape = len(batch.steps), self._net.size
         matrix = self._matrix(vectors, len(batch.steps))
-        return self._run(kernel.hessian_product, self._net, rows, batch, shape, matrix)
+        return self._differentiate(kernel.hessian_product, self._training, rows, batch, matrix)
 
     def predict(self, rows: Tensor, batches: Batches, *, features: bool = False) -> Tensor:
-        width = self._net.layers[-1, records.INPUTS if features else records.OUTPUTS]
-        shape = (int(batches.sizes.sum()), int(width))
-        settings = self._turned, features, starts_of(batches.sizes)
-        return self._run(kernel.predict, self._net, rows, batches, shape, *settings)
+        count, like = int(batches.sizes.sum()), self.network.traits.outputs.shape[1:]
+        # A single output is the second of the kernel's two logits.
+        end = int(self._predicting[0].layers["above"][-1]) + self._width
+        units = self._features if features else range(end - like.numel(), end)
+        shape, settings = (count, len(units)), (units.start, starts_of(batches.sizes))
+        found = self._run(kernel.predict, self._predicting, rows, batches, shape, *settings)
+        return found if features else self.objective.form.as_returned(found.view(count, *like))
+
+    def _differentiate(
+        self,
+        operation: Callable[..., None],
+        nets: _Nets,
+        rows: Tensor,
+        batches: Batches,
+        *settings: Any,
+    ) -> Tensor:
+        """An operation in training mode, whose result is a row for each client."""
+        if self._needs_whole_batches and (most := int(batches.sizes.max(initial=0))) > BLOCK:
+            block = -(-most // BLOCK) * BLOCK
+            nets = nets[0]._replace(block=block), nets[1]._replace(block=block)
+        shape = len(batches.steps), self.layout.size
+        return self._run(operation, nets, rows, batches, shape, *settings)
 
     def _run(
         self,
         operation: Callable[..., None],
-        net: Net,
+        nets: _Nets,
         rows: Tensor,
         batches: Batches,
         shape: tuple[int, ...],
         *settings: Any,
     ) -> Tensor:
         results, clients = empty_floats(shape), len(batches.steps)
-        worthwhile = 1 + int(batches.sizes.sum()) * net.size // _WORK_PER_THREAD
-        threads = min(self.threads, clients, worthwhile)
-        queue = (
-            np.argsort(-batches.client_sizes, kind="stable") if threads > 1 else np.arange(clients)
-        )
-        tickets = np.zeros(1, dtype=np.int64)
-        matrix = self._matrix(rows, clients)
-        arguments = (net, self._data(batches), matrix, *settings, results, queue, tickets)
+        worthwhile = 1 + int(batches.sizes.sum()) * self.layout.size // _WORK_PER_THREAD
+        threads = max(1, min(self.threads, clients, worthwhile))
+        self._reserve(nets[1], threads)
+        given = self._data(batches), self._matrix(rows, clients), *settings
+        arguments = *nets, *given, results, _queue(batches, threads)
         in_parallel(lambda at: operation(*arguments, self._scratch[at]), threads, self.threads)
         return torch.from_numpy(results)
+
+    def _reserve(self, turned: Net, threads: int) -> None:
+        size = kernel.scratch_size(turned)
+        if self._scratch and len(self._scratch[-1]) < size:
+            self._scratch.clear()
+        while len(self._scratch) < threads:
+            # Padding takes part in the arithmetic, where stray denormal numbers would be slow.
+            self._scratch.append(zero_floats(size))
 
     def _matrix(self, rows: Tensor | None, clients: int) -> Floats:
         """The kernel checks no bounds, so shapes are checked here."""
@@ -146,8 +200,7 @@ class FusedEngine(Engine):
             labels = y
         else:
             given = y if soft is None else soft.numpy(force=True)
-            width = self._net.layers[-1, records.OUTPUTS]
-            targets = np.ascontiguousarray(given.reshape(len(given), width), np.float32)
+            targets = np.ascontiguousarray(given.reshape(len(given), self._width), np.float32)
         if any(v is not None and len(v) != len(batches.index) for v in (soft, weights)):
             raise FedgaugeError("weights and soft targets need one entry for each of batches.index")
         return Data(
@@ -170,11 +223,25 @@ class FusedEngine(Engine):
             return self._net, True
         moves = mask.expand(self.layout.size).numpy()
         free = {e.start: np.count_nonzero(moves[e.columns]) / e.size for e in self.layout.entries}
-        layers = self._net.layers.copy()
-        for layer in layers:
-            layer[records.TRAINS_WEIGHT] = free.get(layer[records.WEIGHT], 0) > 0
-            layer[records.TRAINS_BIAS] = free.get(layer[records.BIAS], 0) > 0
-        return self._net._replace(layers=layers), set(free.values()) <= {0, 1}
+        moving = [start for start, share in free.items() if share and start < self._net.parameters]
+        return training_only(self._net, moving), set(free.values()) <= {0, 1}
+
+
+def _with_turned(net: Net) -> _Nets:
+    return net, turned_net(net)
+
+
+def _queue(batches: Batches, threads: int) -> Queue:
+    """The largest clients come first, in runs of about equal work."""
+    count, tickets = len(batches.steps), np.zeros(1, dtype=np.int64)
+    if threads == 1:
+        return Queue(np.arange(count), np.array([0, count]), tickets)
+    clients = np.argsort(-batches.client_sizes, kind="stable")
+    done = batches.client_sizes[clients].cumsum()
+    runs = done * (threads * _RUNS_PER_THREAD) // (done[-1] + 1)
+    return Queue(
+        clients, np.concatenate([[0], np.flatnonzero(runs[1:] > runs[:-1]) + 1, [count]]), tickets
+    )
 
 
 def _per_client(value: PerClient, clients: int) -> np.ndarray[Any, np.dtype[np.float64]]:

@@ -6,23 +6,28 @@ A client's result does not depend on the thread that computes it, or on the othe
 import numpy as np
 
 from fedgauge.data.split import Indices
-from fedgauge.engines.cpu.compiling import entry_point, helper
+from fedgauge.engines.cpu.compiling import entry_point, inlined
 from fedgauge.engines.cpu.draws import add_gaussian
-from fedgauge.engines.cpu.fused.algebra import clear, copy, stride_for
+from fedgauge.engines.cpu.fused.algebra import clear, copy
+from fedgauge.engines.cpu.fused.blocks import (
+    BANK_PADDING,
+    BANKS,
+    Weights,
+    after_banks,
+    block_in,
+    level,
+)
 from fedgauge.engines.cpu.fused.clipping import clip_examples
-from fedgauge.engines.cpu.fused.passes import (
-    add_gradient,
-    backward,
-    backward_changes,
-    forward,
-    forward_tangents,
-    inputs_of,
+from fedgauge.engines.cpu.fused.curvature import backward_changes, forward_tangents
+from fedgauge.engines.cpu.fused.norms import track_statistics
+from fedgauge.engines.cpu.fused.outputs import (
+    load_targets,
+    mean_scale,
     output_curvature,
     output_errors,
-    outputs_of,
-    weight_of,
 )
-from fedgauge.engines.cpu.fused.records import BLOCK, Data, Floats, Net, Rule
+from fedgauge.engines.cpu.fused.passes import add_gradient, backward, forward, load_inputs
+from fedgauge.engines.cpu.fused.records import BATCH_NORM, Data, Floats, Net, Queue, Rule
 from fedgauge.engines.cpu.fused.turning import is_finite, pays_to_turn, turn, turn_back
 from fedgauge.engines.cpu.fused.update import (
     Terms,
@@ -34,84 +39,53 @@ from fedgauge.engines.cpu.fused.update import (
 )
 from fedgauge.engines.cpu.vectors import Pointer, address, advance, take_ticket
 
-_BANKS = 5
-_BANK_COLUMNS = BLOCK + 16
 _OPTIMIZER_ROWS = 3
 _TURNED_ROWS = 4
 
 
-def banks_size(net: Net) -> int:
-    return _BANKS * _BANK_COLUMNS * net.units
-
-
 def scratch_size(turned: Net) -> int:
     rows = _OPTIMIZER_ROWS + (_TURNED_ROWS if turned.line else 0)
-    return banks_size(turned) + rows * turned.size
+    return BANKS * (turned.block + BANK_PADDING) * turned.units + rows * turned.size
 
 
-@helper
-def _bank(net: Net, scratch: Floats, number: int) -> Pointer:
-    return advance(address(scratch), number * _BANK_COLUMNS * net.units)
-
-
-@helper
-def _banks(net: Net, scratch: Floats) -> tuple[Pointer, Pointer, Pointer]:
-    """Activations, errors, and spare room for transposes."""
-    first, size = address(scratch), _BANK_COLUMNS * net.units
-    return first, advance(first, size), advance(first, 2 * size)
-
-
-@helper
+@inlined
 def _turned_rows(turned: Net, scratch: Floats) -> tuple[Pointer, Terms]:
     """Room for a turned row, and for the optimizer's terms turned alike."""
     size = turned.size
-    row = advance(_bank(turned, scratch, np.int64(_BANKS)), _OPTIMIZER_ROWS * size)
+    row = advance(after_banks(turned, scratch), _OPTIMIZER_ROWS * size)
     return row, (advance(row, size), advance(row, 2 * size), advance(row, 3 * size))
 
 
-@helper
-def _mean_scale(net: Net, data: Data, batch: int) -> float:
-    total = 0.0
-    for entry in range(data.starts[batch], data.starts[batch] + data.sizes[batch]):
-        total += weight_of(net, data, entry)
-    return 1 / total if total > 0 else 0.0
-
-
-@helper
-def _find_errors(
-    net: Net, row: Pointer, data: Data, start: int, count: int, scale: float, scratch: Floats
-) -> None:
-    values, errors, spare = _banks(net, scratch)
-    forward(net, row, data, start, count, values, spare)
-    output_errors(net, data, start, count, scale, values, errors)
-    # The bank of the tangents, which are found only after the errors.
-    backward(net, row, count, values, errors, _bank(net, scratch, np.int64(3)))
+@inlined
+def _move_on(queue: Queue, place: int, end: int) -> tuple[int, int]:
+    """This thread's next place in the queue, and the end of its run. They meet once all is done."""
+    if place + 1 < end:
+        return place + 1, end
+    ticket, last = take_ticket(address(queue.tickets)), len(queue.cuts) - 1
+    return queue.cuts[min(ticket, last)], queue.cuts[min(ticket + 1, last)]
 
 
 @entry_point
 def descend(
     plain: Net,
+    turned: Net,
     data: Data,
     rows: Floats,
-    turned: Net,
     rule: Rule,
     gradient_only: bool,
     results: Floats,
-    queue: Indices,
-    tickets: Indices,
+    queue: Queue,
     scratch: Floats,
 ) -> None:
     """Run each client's steps. With `gradient_only`, return its one batch's gradient instead."""
-    values, errors, spare = _banks(plain, scratch)
-    stored, is_first = _bank(plain, scratch, np.int64(_BANKS)), True
+    stored, is_first, is_private = after_banks(plain, scratch), True, rule.example_clip > 0
     turned_row, turned_terms = _turned_rows(turned, scratch)
-    is_private, room = rule.example_clip > 0, _bank(plain, scratch, np.int64(3))
-    for _ in range(len(queue)):
-        ticket = take_ticket(address(tickets))
-        if ticket >= len(queue):
+    place = end = np.int64(0)
+    while True:
+        place, end = _move_on(queue, place, end)
+        if place == end:
             break
-        client = queue[ticket]
-        net = plain
+        client, net = queue.clients[place], plain
         terms = row_of(rule.anchor, client), row_of(rule.shift, client), address(rule.mask)
         row = result = row_of(results, client)
         if gradient_only:
@@ -126,34 +100,42 @@ def descend(
             net, row, terms, is_first = turned, turned_row, turned_terms, False
         else:
             copy(row, row_of(rows, client), net.size)
+        weights, moved = Weights(row, address(net.constants)), net.parameters
         if sums_into_velocity(rule):
-            clear(stored, net.size)
+            clear(stored, moved)
         elif rule.adam or rule.momentum > 0:
-            clear(advance(stored, net.size), (1 + rule.adam) * net.size)
+            clear(advance(stored, moved), (1 + rule.adam) * moved)
         for number in range(data.steps[client]):
             batch = data.first_batch[client] + number
             start, size = data.starts[batch], data.sizes[batch]
-            scale = 1.0 if is_private else _mean_scale(net, data, batch)
-            in_place = not gradient_only and is_plain(rule) and size <= BLOCK
+            scale = 1.0 if is_private else mean_scale(net, data, batch)
+            in_place = not gradient_only and is_plain(rule) and size <= net.block
             target = result if gradient_only else row if in_place else stored
             if in_place:
                 scale *= -rule.lr[client]
             elif not (gradient_only or sums_into_velocity(rule)):
-                clear(stored, net.size)
-            for done in range(0, size, BLOCK):
-                count = min(BLOCK, size - done)
-                _find_errors(net, row, data, start + done, count, scale, scratch)
+                clear(stored, moved)
+            for done in range(0, size, net.block):
+                block = block_in(net, scratch, min(net.block, size - done))
+                load_targets(net, data, start + done, scale, block)
+                load_inputs(net, data, start + done, block)
+                forward(net, weights, block, data.keys[batch], done)
+                output_errors(net, block)
+                backward(net, weights, block)
                 if in_place:
-                    step_on_penalties(rule, terms, client, row, net.size)
+                    step_on_penalties(rule, terms, client, row, moved)
                 elif is_private:
-                    limit, divisor = rule.example_clip, rule.divisors[client]
-                    clip_examples(net, count, values, errors, limit, divisor, room)
-                add_gradient(net, target, count, values, errors, spare, np.bool_(False))
+                    clip_examples(net, block, rule.example_clip, rule.divisors[client])
+                add_gradient(net, target, block, block.values, block.errors, np.bool_(False))
+                if moved < net.size and not gradient_only:
+                    for layer in net.layers:
+                        if layer.kind == BATCH_NORM:
+                            track_statistics(layer, row, block, terms[2], len(rule.mask) > 0)
             if is_private:
                 deviation = rule.deviations[client] / rule.divisors[client]
-                add_gaussian(stored, net.size, data.keys[batch], deviation)
+                add_gaussian(stored, moved, data.keys[batch], deviation)
             if not (gradient_only or in_place):
-                step(rule, terms, client, number + 1, row, stored, net.size)
+                step(rule, terms, client, number + 1, row, stored, moved)
         if net.line:
             turn_back(plain, turned, result, row)
 
@@ -161,60 +143,63 @@ def descend(
 @entry_point
 def hessian_product(
     net: Net,
+    _turned: Net,
     data: Data,
     rows: Floats,
     vectors: Floats,
     results: Floats,
-    queue: Indices,
-    tickets: Indices,
+    queue: Queue,
     scratch: Floats,
 ) -> None:
-    values, errors, spare = _banks(net, scratch)
-    tangents, changes = _bank(net, scratch, np.int64(3)), _bank(net, scratch, np.int64(4))
-    for _ in range(len(queue)):
-        ticket = take_ticket(address(tickets))
-        if ticket >= len(queue):
+    place = end = np.int64(0)
+    while True:
+        place, end = _move_on(queue, place, end)
+        if place == end:
             break
-        client = queue[ticket]
-        row, vector, result = row_of(rows, client), row_of(vectors, client), row_of(results, client)
+        client, constants = queue.clients[place], address(net.constants)
+        weights = Weights(row_of(rows, client), constants)
+        vector, result = Weights(row_of(vectors, client), constants), row_of(results, client)
         clear(result, net.size)
         if data.steps[client] == 0:
             continue
         batch = data.first_batch[client]
-        scale = _mean_scale(net, data, batch)
-        for done in range(0, data.sizes[batch], BLOCK):
-            start, count = data.starts[batch] + done, min(BLOCK, data.sizes[batch] - done)
-            _find_errors(net, row, data, start, count, scale, scratch)
-            forward_tangents(net, row, vector, count, values, tangents)
-            output_curvature(net, data, start, count, scale, values, tangents, changes)
-            backward_changes(net, row, vector, count, values, errors, changes)
-            add_gradient(net, result, count, values, changes, spare, np.bool_(False))
-            add_gradient(net, result, count, tangents, errors, spare, np.bool_(True))
+        start, size, scale = data.starts[batch], data.sizes[batch], mean_scale(net, data, batch)
+        for done in range(0, size, net.block):
+            block = block_in(net, scratch, min(net.block, size - done))
+            load_targets(net, data, start + done, scale, block)
+            load_inputs(net, data, start + done, block)
+            forward(net, weights, block, data.keys[batch], done)
+            output_errors(net, block)
+            backward(net, weights, block)
+            forward_tangents(net, weights, vector, block)
+            output_curvature(net, block)
+            backward_changes(net, weights, vector, block)
+            add_gradient(net, result, block, block.values, block.changes, np.bool_(False))
+            add_gradient(net, result, block, block.tangents, block.errors, np.bool_(True))
 
 
 @entry_point
 def predict(
     plain: Net,
+    turned: Net,
     data: Data,
     rows: Floats,
-    turned: Net,
-    features: bool,
+    first_unit: int,
     first_result: Indices,
     results: Floats,
-    queue: Indices,
-    tickets: Indices,
+    queue: Queue,
     scratch: Floats,
 ) -> None:
-    values, _errors, spare = _banks(plain, scratch)
-    last, turned_row = len(plain.layers) - 1, _turned_rows(turned, scratch)[0]
-    is_turned = may_skip = False
-    for _ in range(len(queue)):
-        ticket = take_ticket(address(tickets))
-        if ticket >= len(queue):
+    """The results are the values from `first_unit` on, which need not be the outputs."""
+    turned_row, is_turned, may_skip = _turned_rows(turned, scratch)[0], False, False
+    place = end = np.int64(0)
+    while True:
+        place, end = _move_on(queue, place, end)
+        if place == end:
             break
-        client = queue[ticket]
+        client = queue.clients[place]
         net, row, first = plain, row_of(rows, client), data.first_batch[client]
-        if not (features and last == 0) and pays_to_turn(turned, data, client):
+        if first_unit and pays_to_turn(turned, data, client):
             if len(rows) > 1 or not is_turned:
                 turn(plain, turned, turned_row, row)
                 # A skipped weight that is not finite must still spoil the outputs.
@@ -222,15 +207,12 @@ def predict(
             if may_skip:
                 net, row = turned, turned_row
         for batch in range(first, first + data.steps[client]):
-            for done in range(0, data.sizes[batch], BLOCK):
-                count = min(BLOCK, data.sizes[batch] - done)
-                stride, start = stride_for(count), data.starts[batch] + done
-                forward(net, row, data, start, count, values, spare)
-                if features:
-                    level = inputs_of(net, last, values, stride)
-                else:
-                    level = outputs_of(net, last, values, stride)
-                for example in range(count):
+            for done in range(0, data.sizes[batch], net.block):
+                block = block_in(net, scratch, min(net.block, data.sizes[batch] - done))
+                load_inputs(net, data, data.starts[batch] + done, block)
+                forward(net, Weights(row, address(net.constants)), block, data.keys[batch], done)
+                found = level(block, block.values, first_unit)
+                for example in range(block.count):
                     at = first_result[batch] + done + example
                     for unit in range(results.shape[1]):
-                        results[at, unit] = level[unit * stride + example]
+                        results[at, unit] = found[unit * block.stride + example]

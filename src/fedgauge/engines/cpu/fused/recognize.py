@@ -1,94 +1,121 @@
-"""Decides whether a module is a linear model or ReLU network, and describes it to the kernel."""
+"""Decides whether a model is a chain of layers that the kernel has, by what it computes."""
 
-from collections.abc import Iterator
+import pickle
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedgauge.engines.cpu.fused.records import Net
-from fedgauge.engines.cpu.ir import LANES
+from fedgauge.engines.cpu.fused.records import DROPOUT
+from fedgauge.engines.cpu.fused.steps import NotFusibleError
+from fedgauge.engines.cpu.fused.tracing import USES_BATCH_SIZE, Trace, trace
 from fedgauge.engines.losses import Loss
 from fedgauge.models.calling import PLAIN
+from fedgauge.models.copying import copy_of
 from fedgauge.models.network import Network
 
+__all__ = ["Chain", "NotFusibleError", "recognize"]
+
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_MODULE_FIELDS = vars(nn.Module()).keys()
+_MANY_ROWS = 4099
+"""Above any likely threshold on a batch's size, and unlike any width."""
 
 
-class NotFusibleError(Exception):
-    """Says what keeps a model off the fused engine."""
+class Twin:
+    """A copy of a network's module that shares its parameters, and may be run freely."""
+
+    def __init__(self, network: Network) -> None:
+        self.module = copy_of(network.module, {id(p): p for p in network.module.parameters()})
+        self.head = self.module.get_submodule(network.traits.call_order[-1])
+        self._switching = [layer for layer in self.module.modules() if layer.training]
+
+    def set_to(self, *, training: bool) -> nn.Module:
+        """Layers that were in eval mode stay so."""
+        for layer in self._switching:
+            vars(layer)["training"] = training
+        return self.module
 
 
-def _steps(module: nn.Module) -> Iterator[nn.Module]:
-    if any(getattr(module, hooks) for hooks in _HOOKS) or "forward" in vars(module):
-        raise NotFusibleError(f"a {type(module).__name__} layer has hooks")
-    if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
-        for child in module:
-            yield from _steps(child)
-    elif not (type(module) is nn.Identity or (type(module) is nn.Dropout and module.p == 0)):
-        yield module
+@dataclass(frozen=True)
+class Chain:
+    training: Trace
+    predicting: Trace
+    own_code: Twin | None
+    """The module, unless it is made of PyTorch's own layers alone, which hide nothing."""
 
 
-def _linear_layers(network: Network) -> list[tuple[nn.Linear, bool]]:
-    """Each linear layer, and whether a ReLU follows it."""
-    layers: list[tuple[nn.Linear, bool]] = []
-    is_flat = network.traits.inputs.ndim == 2
-    for step in _steps(network.module):
-        if type(step) is nn.Flatten and (step.start_dim, step.end_dim) == (1, -1):
-            is_flat = True
-        elif type(step) is nn.Linear and is_flat:
-            layers.append((step, False))
-        elif type(step) is nn.ReLU and layers:
-            layers[-1] = (layers[-1][0], True)
-        else:
-            raise NotFusibleError(
-                f"it runs only Linear and ReLU on flat inputs, not {type(step).__name__} here"
-            )
-    if layers[-1][1]:
-        raise NotFusibleError("the model ends in a ReLU")
-    return layers
+def recognize(network: Network, objective: Loss) -> Chain:
+    _check_setting(network, objective)
+    _check_layers(network.module)
+    twin, example = Twin(network), network.traits.inputs.shape[1:]
+
+    def traces(rows: int) -> list[Trace]:
+        modules = (twin.set_to(training=training) for training in (True, False))
+        return [trace(module, twin.head, (rows, *example)) for module in modules]
+
+    training, predicting = traces(_MANY_ROWS)
+    if any(step.kind == DROPOUT for step in predicting.steps):
+        raise NotFusibleError(
+            "the model's dropout stays on in eval mode; pass training=self.training"
+        )
+    own = [layer for layer in twin.module.modules() if not _is_pytorchs(layer)]
+    if own:
+        before = list(map(_state_of, own))
+        is_steady = traces(1) == [training, predicting]
+        if list(map(_state_of, own)) != before:
+            raise NotFusibleError("the model changes its own attributes as it runs")
+        if not is_steady:
+            raise NotFusibleError(f"{USES_BATCH_SIZE}, or differs from call to call")
+    return Chain(training, predicting, twin if own else None)
 
 
-def describe(network: Network, objective: Loss) -> Net:
+def _check_setting(network: Network, objective: Loss) -> None:
     if network.device.type != "cpu" or network.dtype != torch.float32:
         raise NotFusibleError("it needs float32 weights on the CPU")
     if objective.name not in ("cross_entropy", "mse"):
         raise NotFusibleError("it knows only the cross_entropy and mse losses")
     if network.calling != PLAIN:
         raise NotFusibleError("it takes no mapping of inputs, autocast or augment")
-    if objective.form.is_multi_label:
+    if network.traits.inputs.dtype != torch.float32:
+        raise NotFusibleError("it needs real numbers as inputs")
+    if objective.form.is_multi_label or (
+        objective.name == "cross_entropy" and network.traits.outputs.ndim > 2
+    ):
         raise NotFusibleError("it needs one label a row")
     if objective.form.ignored is not None:
         raise NotFusibleError("it cannot leave out a label")
+    if network.traits.draws_outside_torch:
+        raise NotFusibleError("the model draws random numbers from NumPy or Python")
+    if not network.traits.call_order:
+        raise NotFusibleError("the model uses its layers' weights without calling the layers")
+
+
+def _check_layers(module: nn.Module) -> None:
     if any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS):
         raise NotFusibleError("hooks are registered for all modules")
-    layers = _linear_layers(network)
-    classifies = objective.name == "cross_entropy"
-    if classifies and layers[-1][0].out_features == 1:
-        raise NotFusibleError("it needs one output for each class")
+    for layer in module.modules():
+        if any(getattr(layer, hooks) for hooks in _HOOKS):
+            raise NotFusibleError(f"a {type(layer).__name__} layer has hooks")
+        is_compiled = isinstance(layer, torch.jit.ScriptModule) or layer._compiled_call_impl
+        if is_compiled or "forward" in vars(layer):
+            raise NotFusibleError(f"a {type(layer).__name__} layer is compiled or patched")
 
-    in_row = {id(network.module.get_parameter(e.name)): e.start for e in network.layout.entries}
-    constants = [network.start[:0]]
 
-    def locate(tensor: Tensor) -> int:
-        if id(tensor) in in_row:
-            return in_row[id(tensor)]
-        constants.append(tensor.detach().reshape(-1))
-        return ~sum(map(len, constants[:-1]))
+def _is_pytorchs(layer: nn.Module) -> bool:
+    return type(layer).__module__.startswith("torch.nn.modules.")
 
-    table, level = [], 0
-    for linear, relu in layers:
-        inputs, outputs = linear.in_features, linear.out_features
-        weight = locate(linear.weight)
-        bias = locate(network.start.new_zeros(outputs) if linear.bias is None else linear.bias)
-        table.append([inputs, outputs, weight, bias, relu, level, weight >= 0, bias >= 0])
-        level += -(-inputs // LANES) * LANES
-    class_weights = constants[0] if objective.class_weights is None else objective.class_weights
-    return Net(
-        layers=np.array(table, dtype=np.int64),
-        constants=torch.cat(constants).numpy(),
-        size=network.layout.size,
-        units=level + -(-outputs // LANES) * LANES + 16,
-        classifies=classifies,
-        class_weights=class_weights.numpy(),
-    )
+
+def _state_of(layer: nn.Module) -> dict[str, Any]:
+    """Counters, lists and generators show here. A kept tensor matters only if it is used again,
+    which a trace refuses.
+    """
+    state: dict[str, Any] = {}
+    for name, value in vars(layer).items():
+        if name not in _MODULE_FIELDS and not isinstance(value, Tensor):
+            state[name] = id(value)
+            with suppress(Exception):  # The user's objects can raise anything.
+                state[name] = pickle.dumps(value)
+    return state

@@ -21,6 +21,7 @@ from fedgauge.engines.cpu.ir import (
     fetch,
     instruction,
     multiply_add,
+    opaque,
     splat,
     vector_at,
 )
@@ -42,8 +43,8 @@ def _nonzero_bits(builder: Any, values: Any, count: Any) -> Any:
         piece = builder.zext(builder.bitcast(found, ir.IntType(LANES)), I64)
         bits = builder.or_(bits, builder.shl(piece, I64(at)))
     bits = builder.and_(bits, builder.lshr(I64(-1), builder.sub(I64(_WORD), count)))
-    # Empty assembly, or LLVM would put off this work and spill the compared vectors meanwhile.
-    return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [bits], side_effect=True)
+    # Else LLVM would put off this work, and spill the compared vectors meanwhile.
+    return opaque(builder, bits)
 
 
 def _add_terms(builder: Any, vectors: int, c: Any, a: Any, b: Any, b_row: Any, bits: Any) -> None:

@@ -7,9 +7,9 @@ only its anchor, shift and mask turned alike.
 
 import math
 
-from fedgauge.engines.cpu.compiling import helper
+from fedgauge.engines.cpu.compiling import helper, inlined
 from fedgauge.engines.cpu.fused.algebra import ZERO, clear, copy, transpose_unpadded
-from fedgauge.engines.cpu.fused.records import BIAS, INPUTS, OUTPUTS, WEIGHT, Data, Net
+from fedgauge.engines.cpu.fused.records import LINEAR, OFFSETS, Data, Net
 from fedgauge.engines.cpu.ir import LANES
 from fedgauge.engines.cpu.vectors import Pointer, address, advance
 
@@ -20,19 +20,23 @@ _SAMPLE = 16
 
 def turned_net(net: Net) -> Net:
     """The description of turned rows, or `net` itself if they could not pay."""
-    inputs, units, weight = net.layers[0, [INPUTS, OUTPUTS, WEIGHT]].tolist()
-    is_own = weight == 0 and weight not in net.layers[1:, WEIGHT]
+    first, layers = net.layers[0], net.layers.copy()
+    inputs, units = int(first["inputs"]), int(first["outputs"])
+    is_own = first["kind"] == LINEAR and first["weight"] == 0 and 0 not in layers["weight"][1:]
     if not is_own or inputs < _FEWEST_INPUTS or units < _FEWEST_UNITS:
         return net
     line = -(-units // LANES) * LANES
     line += 16 * (line % 64 == 0)  # As `stride_for`, which Python cannot call.
-    padding, layers = inputs * (line - units), net.layers.copy()
-    layers[:, [WEIGHT, BIAS]] += padding * (layers[:, [WEIGHT, BIAS]] > 0)
+    padding = inputs * (line - units)
+    for name in OFFSETS:
+        layers[name] += padding * (layers[name] > 0)
     # Whole cache lines keep the rows aligned that lie one after another in the scratch space.
-    return net._replace(layers=layers, size=-(-(net.size + padding) // 16) * 16, line=line)
+    size = -(-(net.size + padding) // 16) * 16
+    parameters = net.parameters + padding if net.parameters < net.size else size
+    return net._replace(layers=layers, size=size, parameters=parameters, line=line)
 
 
-@helper
+@inlined
 def pays_to_turn(turned: Net, data: Data, client: int) -> bool:
     """Whether the client has enough examples, and half of its first inputs are zeros."""
     if not turned.line:
@@ -50,7 +54,7 @@ def pays_to_turn(turned: Net, data: Data, client: int) -> bool:
 
 @helper
 def turn(net: Net, turned: Net, target: Pointer, row: Pointer) -> None:
-    inputs, units, line = net.layers[0, INPUTS], net.layers[0, OUTPUTS], turned.line
+    inputs, units, line = net.layers[0].inputs, net.layers[0].outputs, turned.line
     transpose_unpadded(target, line, row, inputs, units, inputs)
     for i in range(inputs):
         clear(advance(target, i * line + units), line - units)
@@ -61,7 +65,7 @@ def turn(net: Net, turned: Net, target: Pointer, row: Pointer) -> None:
 
 @helper
 def turn_back(net: Net, turned: Net, row: Pointer, source: Pointer) -> None:
-    inputs, units, line = net.layers[0, INPUTS], net.layers[0, OUTPUTS], turned.line
+    inputs, units, line = net.layers[0].inputs, net.layers[0].outputs, turned.line
     transpose_unpadded(row, inputs, source, line, inputs, units)
     copy(advance(row, inputs * units), advance(source, inputs * line), net.size - inputs * units)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fedgauge.engines.cpu.compiling import helper
+from fedgauge.engines.cpu.compiling import helper, inlined
 from fedgauge.engines.cpu.fused.algebra import ONE, ZERO, blend, gate
 from fedgauge.engines.cpu.fused.records import Floats, Rule
 from fedgauge.engines.cpu.vectors import Pointer, address, advance
@@ -21,20 +21,20 @@ def row_of(matrix: Floats, client: int) -> Pointer:
     return advance(address(matrix), client * matrix.shape[1] if len(matrix) > 1 else 0)
 
 
-@helper
+@inlined
 def is_plain(rule: Rule) -> bool:
     """Whether the gradient can be added straight into the row, without being stored."""
     is_clipped = rule.clip > 0 or rule.example_clip > 0
     return not (rule.momentum > 0 or is_clipped or rule.adam or len(rule.mask) > 0)
 
 
-@helper
+@inlined
 def sums_into_velocity(rule: Rule) -> bool:
     """Whether `step` leaves the decayed velocity in `gradient`, for the next to be added to."""
     return rule.momentum > 0 and not (rule.clip > 0 or rule.adam)
 
 
-@helper
+@inlined
 def step_on_penalties(rule: Rule, terms: Terms, client: int, row: Pointer, size: int) -> None:
     """The part of a plain step that does not come from the loss."""
     anchor, shift, _ = terms
