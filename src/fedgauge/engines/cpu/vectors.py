@@ -5,7 +5,6 @@ Those on pointers work on `LANES` floats, the processor's own width. A value tha
 """
 
 import operator
-from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -101,38 +100,28 @@ def add_multiple(builder: Any, target: Any, source: Any, factor: Any, count: Any
         builder.store(builder.fadd(builder.load(into), term), into)
 
 
-def _lane_sums(builder: Any, count: Any, *factors: Any) -> Any:
-    """Over `count` consecutive vectors, or over the products of two such runs."""
-    total = cgutils.alloca_once_value(builder, constant(0))
-    with cgutils.for_range(builder, count) as loop:
-        at = builder.mul(loop.index, I64(LANES))
-        terms = [builder.load(vector_at(builder, each, at), align=4) for each in factors]
-        builder.store(builder.fadd(builder.load(total), reduce(builder.fmul, terms)), total)
-    return builder.load(total)
-
-
-@instruction(types.float32(FLOATS, SIZE))
-def sum_vectors(builder: Any, source: Any, count: Any) -> Any:
-    """The sum of all lanes of `count` consecutive vectors."""
-    return sum_lanes(builder, _lane_sums(builder, count, source))
-
-
 @instruction(types.float32(FLOATS, FLOATS, SIZE))
 def dot_vectors(builder: Any, left: Any, right: Any, count: Any) -> Any:
-    return sum_lanes(builder, _lane_sums(builder, count, left, right))
-
-
-@instruction(types.void(FLOATS, FLOATS, SIZE, SIZE))
-def add_sums_of_rows(builder: Any, target: Any, source: Any, source_row: Any, count: Any) -> None:
-    """`sum_vectors` of LANES rows, which share the shuffles, added to as many floats."""
-    rows = [builder.gep(source, [builder.mul(source_row, I64(i))]) for i in range(LANES)]
-    totals = [cgutils.alloca_once_value(builder, constant(0)) for _ in rows]
+    """The inner product of two runs of `count` vectors."""
+    total = cgutils.alloca_once_value(builder, constant(0))
     with cgutils.for_range(builder, count) as loop:
-        for row, total in zip(rows, totals, strict=True):
-            term = builder.load(
-                vector_at(builder, row, builder.mul(loop.index, I64(LANES))), align=4
-            )
-            builder.store(builder.fadd(builder.load(total), term), total)
+        at = opaque(builder, builder.mul(loop.index, I64(LANES)))
+        terms = [builder.load(vector_at(builder, each, at), align=4) for each in (left, right)]
+        builder.store(multiply_add(builder, terms[0], terms[1], builder.load(total)), total)
+    return sum_lanes(builder, builder.load(total))
+
+
+@instruction(types.void(FLOATS, FLOATS, SIZE, FLOATS, SIZE))
+def add_dots(builder: Any, target: Any, left: Any, left_row: Any, right: Any, count: Any) -> None:
+    """`dot_vectors` of LANES rows, which share the shuffles, added to as many floats."""
+    totals = [cgutils.alloca_once_value(builder, constant(0)) for _ in range(LANES)]
+    with cgutils.for_range(builder, count) as loop:
+        at = opaque(builder, builder.mul(loop.index, I64(LANES)))
+        factors = builder.load(vector_at(builder, right, at), align=4)
+        for total in totals:
+            term = builder.load(vector_at(builder, left, at), align=4)
+            builder.store(multiply_add(builder, term, factors, builder.load(total)), total)
+            at = builder.add(at, left_row)
     # Neighbours are added within groups of four, where shuffles are cheap, and then whole groups.
     singles = [at + i for at in range(0, LANES, 4) for i in (0, 2, LANES, LANES + 2)]
     groups = [at + i for at in range(0, 2 * LANES, 8) for i in range(4)]

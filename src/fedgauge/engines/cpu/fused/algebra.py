@@ -7,10 +7,10 @@ from fedgauge.engines.cpu.fused.tiles import ADDED, BAND, BIASED, GATED, narrow_
 from fedgauge.engines.cpu.ir import LANES, TILE_VECTORS
 from fedgauge.engines.cpu.vectors import (
     Pointer,
-    add_sums_of_rows,
+    add_dots,
     advance,
     copy_vectors,
-    sum_vectors,
+    dot_vectors,
     transpose_square,
 )
 
@@ -92,13 +92,15 @@ def multiply(
 
 
 @helper
-def add_row_sums(target: Pointer, source: Pointer, stride: int, rows: int, columns: int) -> None:
+def add_matrix_times_vector(
+    target: Pointer, matrix: Pointer, stride: int, vector: Pointer, rows: int, columns: int
+) -> None:
     """`columns` must be whole vectors."""
-    together = rows // LANES * LANES
+    together, count = rows // LANES * LANES, columns // LANES
     for i in range(0, together, LANES):
-        add_sums_of_rows(advance(target, i), advance(source, i * stride), stride, columns // LANES)
+        add_dots(advance(target, i), advance(matrix, i * stride), stride, vector, count)
     for i in range(together, rows):
-        target[i] += sum_vectors(advance(source, i * stride), columns // LANES)
+        target[i] += dot_vectors(advance(matrix, i * stride), vector, count)
 
 
 @helper

@@ -29,6 +29,8 @@ class Block(NamedTuple):
     tangents: Pointer
     """This bank and the next serve Hessian products. Until those start, it is further room."""
     changes: Pointer
+    ones: Pointer
+    """The inputs that biases weigh. They take the place of the inputs' errors."""
 
 
 class Weights(NamedTuple):
@@ -41,7 +43,9 @@ def block_in(net: Net, scratch: Floats, count: int) -> Block:
     first, size = address(scratch), (net.block + BANK_PADDING) * net.units
     errors, spare = advance(first, size), advance(first, 2 * size)
     tangents, changes = advance(first, 3 * size), advance(first, 4 * size)
-    return Block(count, round_up(count), stride_for(count), first, errors, spare, tangents, changes)
+    return Block(
+        count, round_up(count), stride_for(count), first, errors, spare, tangents, changes, errors
+    )
 
 
 @inlined

@@ -117,8 +117,8 @@ def descend(
                 clear(stored, moved)
             for done in range(0, size, net.block):
                 block = block_in(net, scratch, min(net.block, size - done))
-                load_targets(net, data, start + done, scale, block)
                 load_inputs(net, data, start + done, block)
+                load_targets(net, data, start + done, scale, block)
                 forward(net, weights, block, data.keys[batch], done)
                 output_errors(net, block)
                 backward(net, weights, block)
@@ -166,8 +166,8 @@ def hessian_product(
         start, size, scale = data.starts[batch], data.sizes[batch], mean_scale(net, data, batch)
         for done in range(0, size, net.block):
             block = block_in(net, scratch, min(net.block, size - done))
-            load_targets(net, data, start + done, scale, block)
             load_inputs(net, data, start + done, block)
+            load_targets(net, data, start + done, scale, block)
             forward(net, weights, block, data.keys[batch], done)
             output_errors(net, block)
             backward(net, weights, block)

@@ -4,6 +4,7 @@ import numpy as np
 
 from fedgauge.engines.cpu.compiling import helper, inlined
 from fedgauge.engines.cpu.fused.algebra import (
+    add_matrix_times_vector,
     clear,
     copy,
     multiply,
@@ -20,6 +21,8 @@ from fedgauge.engines.cpu.vectors import Pointer, advance, rectify_vectors
 
 _LONG_ROW = 128
 """Inputs of a layer from which on it pays to skip the errors that its ReLU has made zero."""
+_FEW_UNITS = 3
+"""Up to which the gradient costs less than transposing the inputs for it would."""
 
 
 @inlined
@@ -101,6 +104,12 @@ def add_gradient(
     """into += error @ valuesᵀ. The first layer finds its inputs in the spare room."""
     fan_in, units, padded, done = layer.inputs, layer.outputs, stride_for(layer.inputs), 0
     spare, stride, count = block.spare, block.stride, block.count
+    if layer.below and units <= _FEW_UNITS:
+        below = level(block, values, layer.below)
+        for unit in range(units):
+            own, own_error = advance(into, unit * fan_in), level(block, error, unit)
+            add_matrix_times_vector(own, below, stride, own_error, fan_in, block.columns)
+        return
     if layer.below:
         transpose(spare, padded, level(block, values, layer.below), stride, fan_in, block.columns)
     if _skips_errors(layer):

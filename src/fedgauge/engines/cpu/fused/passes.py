@@ -5,12 +5,20 @@ import numpy as np
 from fedgauge.engines.cpu.compiling import helper, inlined
 from fedgauge.engines.cpu.fused import linear, norms, scales
 from fedgauge.engines.cpu.fused.activations import activate, apply_slopes
-from fedgauge.engines.cpu.fused.algebra import add_row_sums, clear, copy, stride_for, transpose
+from fedgauge.engines.cpu.fused.algebra import (
+    ONE,
+    add_matrix_times_vector,
+    clear,
+    copy,
+    stride_for,
+    transpose,
+)
 from fedgauge.engines.cpu.fused.blocks import Block, Weights, level, stop_at_relu
 from fedgauge.engines.cpu.fused.dropout import draw_mask
 from fedgauge.engines.cpu.fused.records import ACTIVATION, DROPOUT, LINEAR, SCALE, Data, Layer, Net
 from fedgauge.engines.cpu.fused.tiles import BIASED
-from fedgauge.engines.cpu.vectors import Pointer, address, advance, prefetch
+from fedgauge.engines.cpu.ir import LANES
+from fedgauge.engines.cpu.vectors import Pointer, address, advance, fill_vector, prefetch
 
 
 @inlined
@@ -33,6 +41,8 @@ def load_inputs(net: Net, data: Data, start: int, block: Block) -> None:
         prefetch(advance(x, order[ahead] * width))
         prefetch(advance(x, (order[ahead] + 1) * width - 1))
     clear(advance(block.spare, count * padded), (block.columns - count) * padded)
+    for lane in range(0, block.columns, LANES):
+        fill_vector(advance(block.ones, lane), ONE)
     if not net.line:
         transpose(block.values, block.stride, block.spare, padded, block.columns, width)
 
@@ -113,6 +123,7 @@ def add_gradient(
         elif layer.trains_weight:
             scales.add_gradient(layer, into, block, values, error)
         if layer.trains_bias and not second_order:
-            add_row_sums(
-                advance(target, layer.bias), error, block.stride, layer.outputs, block.columns
+            bias = advance(target, layer.bias)
+            add_matrix_times_vector(
+                bias, error, block.stride, block.ones, layer.outputs, block.columns
             )

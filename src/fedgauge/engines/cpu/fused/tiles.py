@@ -112,7 +112,10 @@ def _tallest_that_fits(builder: Any, rows: Any, tallest: int, height: Any) -> It
     """Emits a branch for each of a few heights, and stores the one that runs."""
     done = builder.append_basic_block()
     for each in (tallest, 4, 2, 1):
-        with builder.if_then(builder.icmp_signed(">=", rows, I64(each))):
+        fits = builder.icmp_signed(">=", rows, I64(each))
+        if each == 6:  # Two rows alone would wait for their own sums, so eight are cut in half.
+            fits = builder.and_(fits, builder.icmp_signed("!=", rows, I64(8)))
+        with builder.if_then(fits):
             yield each
             builder.store(I64(each), height)
             builder.branch(done)
