@@ -66,7 +66,7 @@ def _random_model(rng, widths):
     return nn.Sequential(*layers[:-1])
 
 
-def random_case(seed, wide=False):
+def random_case(seed, wide=False, make_model=_random_model):
     """Ragged clients, odd widths and a random choice of every option.
 
     `wide` cases are large enough for the fused engine to skip zeros, and most of their clients
@@ -85,7 +85,7 @@ def random_case(seed, wide=False):
             hidden = rng.choice([33, 47, 128, 131, 144], rng.integers(3)).tolist()
             widths = [int(rng.choice([128, 149, 200])), *hidden]
             outputs += 0 if hidden else 31
-        model = _random_model(rng, [*widths, outputs])
+        model = make_model(rng, [*widths, outputs])
         sizes = rng.permutation([0, 1, 7, 33, int(rng.integers(2, 100)), 450])
         total = int(sizes.sum())
         y = (

@@ -43,9 +43,11 @@ def test_fused_results_do_not_depend_on_the_thread_count(seed, wide, monkeypatch
 def test_fused_kernel_agrees_at_the_narrowest_vector_width():
     program = (
         "from engine_cases import check_agreement\n"
+        "from engines.test_fused_layers import check_varied\n"
         "from fedgauge.engines.cpu.ir import LANES\n"
         "[check_agreement(seed, ['fused']) for seed in range(40)]\n"
         "[check_agreement(seed, ['fused'], wide=True) for seed in range(20)]\n"
+        "[check_varied(seed) for seed in range(30)]\n"
         "print(LANES)"
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}

@@ -23,7 +23,7 @@ def split_mix(state: np.uint64) -> np.uint64:
 def uniform(key: np.uint64, counter: int) -> float:
     """Strictly between 0 and 1."""
     bits = split_mix(key + GOLDEN * np.uint64(counter + 1)) >> np.uint64(12)
-    return (np.int64(bits) + 0.5) / 2.0**52  # type: ignore[return-value]
+    return (np.int64(bits) + 0.5) / 2.0**52
 
 
 @helper

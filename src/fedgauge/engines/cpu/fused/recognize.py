@@ -1,14 +1,12 @@
 """Decides whether a model is a chain of layers that the kernel has, by what it computes."""
 
-import pickle
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fedgauge.engines.cpu.fused.records import DROPOUT
+from fedgauge.engines.cpu.fused.side_effects import state_of
 from fedgauge.engines.cpu.fused.steps import NotFusibleError
 from fedgauge.engines.cpu.fused.tracing import USES_BATCH_SIZE, Trace, trace
 from fedgauge.engines.losses import Loss
@@ -19,7 +17,6 @@ from fedgauge.models.network import Network
 __all__ = ["Chain", "NotFusibleError", "recognize"]
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_MODULE_FIELDS = vars(nn.Module()).keys()
 _MANY_ROWS = 4099
 """Above any likely threshold on a batch's size, and unlike any width."""
 
@@ -63,10 +60,12 @@ def recognize(network: Network, objective: Loss) -> Chain:
         )
     own = [layer for layer in twin.module.modules() if not _is_pytorchs(layer)]
     if own:
-        before = list(map(_state_of, own))
+        before = list(map(state_of, own))
         is_steady = traces(1) == [training, predicting]
-        if list(map(_state_of, own)) != before:
-            raise NotFusibleError("the model changes its own attributes as it runs")
+        if list(map(state_of, own)) != before:
+            raise NotFusibleError(
+                "the model changes a variable as it runs, such as a counter or list"
+            )
         if not is_steady:
             raise NotFusibleError(f"{USES_BATCH_SIZE}, or differs from call to call")
     return Chain(training, predicting, twin if own else None)
@@ -106,16 +105,3 @@ def _check_layers(module: nn.Module) -> None:
 
 def _is_pytorchs(layer: nn.Module) -> bool:
     return type(layer).__module__.startswith("torch.nn.modules.")
-
-
-def _state_of(layer: nn.Module) -> dict[str, Any]:
-    """Counters, lists and generators show here. A kept tensor matters only if it is used again,
-    which a trace refuses.
-    """
-    state: dict[str, Any] = {}
-    for name, value in vars(layer).items():
-        if name not in _MODULE_FIELDS and not isinstance(value, Tensor):
-            state[name] = id(value)
-            with suppress(Exception):  # The user's objects can raise anything.
-                state[name] = pickle.dumps(value)
-    return state

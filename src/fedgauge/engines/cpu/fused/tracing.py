@@ -57,7 +57,7 @@ def trace(module: nn.Module, head: nn.Module, shape: tuple[int, ...]) -> Trace:
 
 @contextmanager
 def _batch_norms_whole(module: nn.Module) -> Iterator[None]:
-    def forward(layer: nn.Module, x: Tensor) -> Any:
+    def forward(layer: Any, x: Tensor) -> Any:
         return handle_torch_function(batch_norm_layer, (x,), x, layer)
 
     norms = [layer for layer in module.modules() if type(layer).forward is _BatchNorm.forward]
