@@ -9,6 +9,7 @@ import torch
 from plain_pytorch import assert_same_weights, descend_, federated
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import fedgauge as fg
 from fedgauge.algorithms import FedAvg
@@ -196,6 +197,12 @@ def hooked():
     return model
 
 
+def with_memory():
+    model = Own(lambda m, x: setattr(m, "last", x) or x)
+    model.register_buffer("last", torch.zeros(5, 6))
+    return model
+
+
 def with_layer(layer):
     return Own(lambda m, x: m.c(x), c=layer)
 
@@ -224,6 +231,7 @@ REFUSED = [
     ("changes the type", Own(lambda m, x: x.to(torch.bfloat16).float())),
     ("not parameters", Own(lambda m, x: F.linear(x, m.c), c=torch.eye(6))),
     ("hooks", hooked()),
+    ("checkpointing", Own(lambda m, x: checkpoint(F.relu, x, use_reentrant=False))),
     ("track_running_stats", with_layer(nn.BatchNorm1d(6, track_running_stats=False))),
     ("default threshold", with_layer(nn.Softplus(threshold=1))),
     ("last step", with_layer(nn.Softmax(1))),
@@ -239,6 +247,11 @@ def test_it_falls_back_and_says_why(reason, model):
     with pytest.raises(fg.FedgaugeError, match=f"the fused engine cannot run this: .*{reason}"):
         federated(model, X, Y, engine="fused")
     assert federated(copy.deepcopy(model), X, Y, rounds=1).engine != "fused"
+
+
+def test_a_buffer_that_keeps_activations_is_not_passed_over():
+    with pytest.raises(fg.FedgaugeError, match="changes a buffer"):
+        federated(with_memory(), X, Y, engine="fused")
 
 
 @pytest.mark.parametrize(

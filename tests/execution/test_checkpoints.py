@@ -55,9 +55,10 @@ def test_every_switch_rule(rule, tmp_path):
     cases.assert_same_results([result], [trial.run(Runtime(1))])
 
 
-def test_dropout_and_batch_norm(tmp_path):
+@pytest.mark.parametrize("engine", ["reference", "fused"])
+def test_dropout_and_batch_norm(engine, tmp_path):
     model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 10))
-    trial = cases.trial(fg.algorithms.FedBN(), model, rounds=3)
+    trial = cases.trial(fg.algorithms.FedBN(), model, rounds=3, engine=engine)
     result, _ = run_a_round_at_a_time(trial, tmp_path)
     cases.assert_same_results([result], [trial.run(Runtime(1))])
 

@@ -19,10 +19,11 @@ def test_the_standard_models_have_their_published_sizes():
     assert len(flat(fg.models.linear(60, 10))) == 610
 
 
-def test_training_leaves_the_model_and_the_global_generator_alone():
+@pytest.mark.parametrize("engine", ["reference", "fused"])
+def test_training_leaves_the_model_and_the_global_generator_alone(engine):
     model = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 2))
     before, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
-    fg.train(blob_federation(), model, FedAvg(), rounds=2)
+    fg.train(blob_federation(), model, FedAvg(), rounds=2, engine=engine)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -38,7 +39,7 @@ def test_the_cnn_equals_a_plain_step():
     torch.testing.assert_close(flat(run.global_model()), flat(model))
 
 
-@pytest.mark.parametrize("engine", ["reference", "batched"])
+@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("algorithm", [FedAvg(), FedProx(mu=5), Scaffold(server_lr=2), MAML()])
 @pytest.mark.parametrize("order", [1, -1])
 def test_batch_norm_statistics_are_plainly_averaged(engine, algorithm, order):
@@ -56,28 +57,32 @@ def test_batch_norm_statistics_are_plainly_averaged(engine, algorithm, order):
     assert norm.num_batches_tracked.dtype == torch.int64
 
 
-def test_a_batch_of_one_row_uses_and_keeps_the_running_statistics():
+@pytest.mark.parametrize("engine", ["reference", "fused"])
+def test_a_batch_of_one_row_uses_and_keeps_the_running_statistics(engine):
     model = nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 2))
     trained = fg.train(
-        fg.Federation.from_arrays(blobs([1])), model, FedAvg(), rounds=1
+        fg.Federation.from_arrays(blobs([1])), model, FedAvg(), rounds=1, engine=engine
     ).global_model()
     assert trained[0].running_mean.tolist() == [0, 0, 0]
     assert not torch.equal(trained[1].weight, model[1].weight)
 
 
-def test_batch_norm_left_in_eval_mode_stays_frozen():
+@pytest.mark.parametrize("engine", ["reference", "fused"])
+def test_batch_norm_left_in_eval_mode_stays_frozen(engine):
     model = nn.Sequential(nn.BatchNorm1d(3).eval(), nn.Linear(3, 2))
-    trained = fg.train(blob_federation(), model, FedAvg(), rounds=1).global_model()
+    trained = fg.train(blob_federation(), model, FedAvg(), rounds=1, engine=engine).global_model()
     assert trained[0].running_mean.tolist() == [0, 0, 0]
 
 
-def test_dropout_acts_in_training_only_and_repeats():
+@pytest.mark.parametrize("engine", ["reference", "fused"])
+def test_dropout_acts_in_training_only_and_repeats(engine):
     def model(chance):
         plain = small_mlp()
         return nn.Sequential(*plain[:3], nn.Dropout(chance), plain[3])
 
     first, again, without = (
-        fg.train(blob_federation(), model(p), FedAvg(), rounds=2) for p in (0.5, 0.5, 0)
+        fg.train(blob_federation(), model(p), FedAvg(), rounds=2, engine=engine)
+        for p in (0.5, 0.5, 0)
     )
     assert torch.equal(flat(first.global_model()), flat(again.global_model()))
     assert not torch.allclose(flat(first.global_model()), flat(without.global_model()), atol=1e-3)
@@ -159,7 +164,7 @@ def test_integer_features_become_real_numbers_and_a_single_output_is_a_logit():
 
 @pytest.mark.parametrize(
     ("middle", "engine"),
-    [(nn.ReLU(), "fused"), (nn.Tanh(), "batched"), (nn.Dropout(), "reference")],
+    [(nn.Dropout(), "fused"), (nn.Softsign(), "batched"), (nn.RReLU(), "reference")],
 )
 def test_the_engine_is_picked_by_a_fixed_rule(middle, engine):
     model = nn.Sequential(nn.Sequential(nn.Linear(3, 4), middle), nn.Linear(4, 2))
@@ -178,7 +183,7 @@ class Squeezing(nn.Linear):
 
 
 @pytest.mark.parametrize("outputs", [1, 2])
-@pytest.mark.parametrize("engine", ["reference", "batched"])
+@pytest.mark.parametrize("engine", ENGINES)
 def test_a_closing_squeeze_survives_a_batch_of_one_row(outputs, engine):
     squeezing, plain = Squeezing(3, outputs), nn.Linear(3, outputs)
     plain.load_state_dict(squeezing.state_dict())

@@ -85,14 +85,14 @@ def test_the_seed_covers_its_noise_and_evaluating_does_not_disturb_it(draw, wrap
     assert not torch.equal(first, weights(seed=2))
 
 
-def test_runs_in_threads_keep_their_own_dropout_masks():
+@pytest.mark.parametrize("engine", ["reference", "fused"])
+def test_runs_in_threads_keep_their_own_dropout_masks(engine):
     pause = Apply(lambda x: time.sleep(0.001) or x)
     model = nn.Sequential(nn.Linear(3, 8), pause, nn.Dropout(), nn.Linear(8, 2))
 
     def weights(seed):
-        return flat(
-            fg.train(blob_federation(), model, FedAvg(), rounds=2, seed=seed).global_model()
-        )
+        run = fg.train(blob_federation(), model, FedAvg(), rounds=2, seed=seed, engine=engine)
+        return flat(run.global_model())
 
     with ThreadPoolExecutor(3) as pool:
         together = list(pool.map(weights, range(3)))

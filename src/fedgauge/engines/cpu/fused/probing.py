@@ -38,7 +38,7 @@ def check_on_probe(engine: Engine, twin: Twin, width: int) -> None:
     try:
         expected = _by_pytorch(engine, twin, x, targets.softmax(1))
     except Exception as error:  # The user's forward can raise anything.
-        raise NotFusibleError(f"the model fails on a probe batch: {error}") from None
+        raise NotFusibleError(f"the model fails on a probe batch ({error})") from None
     found = {
         "outputs": engine.predict(rows, batch),
         "features": engine.predict(rows, batch, features=True),

@@ -56,7 +56,7 @@ def recognize(network: Network, objective: Loss) -> Chain:
     training, predicting = traces(_MANY_ROWS)
     if any(step.kind == DROPOUT for step in predicting.steps):
         raise NotFusibleError(
-            "the model's dropout stays on in eval mode; pass training=self.training"
+            "the model's dropout stays on in eval mode (pass training=self.training)"
         )
     own = [layer for layer in twin.module.modules() if not _is_pytorchs(layer)]
     if own:
@@ -88,6 +88,8 @@ def _check_setting(network: Network, objective: Loss) -> None:
         raise NotFusibleError("it cannot leave out a label")
     if network.traits.draws_outside_torch:
         raise NotFusibleError("the model draws random numbers from NumPy or Python")
+    if any(entry.is_buffer and not entry.is_batch_norm for entry in network.layout.entries):
+        raise NotFusibleError("the model changes a buffer that is not BatchNorm's")
     if not network.traits.call_order:
         raise NotFusibleError("the model uses its layers' weights without calling the layers")
 

@@ -48,7 +48,9 @@ def _activation(function: Callable[..., Any], first: float = 0, second: float = 
 
 def _softplus(_: Tensor, beta: float = 1, threshold: float = _SOFTPLUS_THRESHOLD) -> list[Step]:
     if beta <= 0 or threshold < _SOFTPLUS_THRESHOLD:
-        raise NotFusibleError("its softplus needs a positive beta and the default threshold")
+        raise NotFusibleError(
+            "it takes softplus only with a positive beta and the default threshold"
+        )
     return _activation(activations.softplus, beta)
 
 
@@ -62,7 +64,7 @@ def _dropout(_: Tensor, p: float = 0.5, training: bool = True, train: bool = Tru
 
 def _check_flat(x: Tensor, layer: str, fits: bool = True) -> None:
     if not fits or math.prod(x.shape[1:-1]) != 1:
-        raise NotFusibleError(f"a {layer} gets more than one vector an example; flatten it first")
+        raise NotFusibleError(f"a {layer} gets more than one vector an example (flatten it first)")
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> list[Step]:
@@ -90,7 +92,7 @@ def batch_norm_layer(x: Tensor, layer: _BatchNorm) -> list[Step]:
     """A whole layer, since its count of batches is kept outside `functional.batch_norm`."""
     _check_flat(x, "BatchNorm", x.ndim <= 2)
     if not layer.track_running_stats:
-        raise NotFusibleError("its BatchNorm needs track_running_stats=True")
+        raise NotFusibleError("it takes BatchNorm only with track_running_stats=True")
     momentum = CUMULATIVE if layer.momentum is None else layer.momentum
     kind, seen = BATCH_NORM if layer.training else RUNNING_NORM, layer.num_batches_tracked
     tensors = {"mean": layer.running_mean, "variance": layer.running_var, "batches_seen": seen}

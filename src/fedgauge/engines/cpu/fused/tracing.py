@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import disable_saved_tensors_hooks
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode, handle_torch_function
 
@@ -39,12 +40,13 @@ def trace(module: nn.Module, head: nn.Module, shape: tuple[int, ...]) -> Trace:
             _batch_norms_whole(module),
             recording_input(head) as seen,
             torch.enable_grad(),
+            disable_saved_tensors_hooks("it uses checkpointing"),
             recorder,
         ):
             outputs = PLAIN(module, x)
     except Exception as error:  # The user's forward can raise anything.
         reason = (
-            error if isinstance(error, NotFusibleError) else f"tracing the model fails: {error}"
+            error if isinstance(error, NotFusibleError) else f"tracing the model fails ({error})"
         )
         raise NotFusibleError(recorder.refusal or str(reason)) from None
     if recorder.refusal or recorder.loose_lengths > 0:
@@ -150,8 +152,8 @@ class _Recorder(TorchFunctionMode):
         is_in_place, name = named.pop("inplace", name.endswith("_")), name.strip("_")
         if name not in STEPS_OF:
             raise NotFusibleError(
-                f"the model calls {name}, and the kernel has only a chain of linear layers, "
-                "activations, dropout, BatchNorm1d and LayerNorm"
+                f"the model calls {name} (the kernel runs only a chain of linear layers, the "
+                "usual activations, dropout, BatchNorm1d and LayerNorm)"
             )
         self.check_latest(x)
         steps = STEPS_OF[name](x, *rest, **named)
