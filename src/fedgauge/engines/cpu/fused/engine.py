@@ -62,8 +62,10 @@ class FusedEngine(Engine):
     def __init__(self, network: Network, objective: Loss, threads: int) -> None:
         super().__init__(network, objective, threads)
         chain = recognize(network, objective)
-        self._net, _ = describe(chain.training, network, objective)
-        predicting, self._features = describe(chain.predicting, network, objective)
+        self._net, self._features = describe(chain.training, network, objective)
+        predicting = self._net
+        if chain.predicting is not chain.training:
+            predicting, self._features = describe(chain.predicting, network, objective)
         self._training, self._predicting = _with_turned(self._net), _with_turned(predicting)
         self._needs_whole_batches = BATCH_NORM in self._net.layers["kind"]
         self._width = int(self._net.layers["outputs"][-1])
@@ -86,10 +88,9 @@ class FusedEngine(Engine):
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
         net, is_by_tensor = self._masked(descent.mask)
         has_terms = descent.anchor is not None or descent.shift is not None
-        # Skipping the frozen tensors may be enough to keep them still.
-        if is_by_tensor and not (
-            has_terms or descent.optimizer.weight_decay or self.layout.has_buffers
-        ):
+        has_others = has_terms or descent.optimizer.weight_decay or self.layout.has_buffers
+        # If only gradients move the row, skipping the frozen tensors keeps them still.
+        if is_by_tensor and not has_others:
             descent = replace(descent, mask=None)
         nets = self._training if net is self._net else _with_turned(net)
         rule = self._rule(descent, len(batches.steps))

@@ -15,7 +15,7 @@ from fedgauge.engines.cpu.fused.algebra import (
 from fedgauge.engines.cpu.fused.blocks import Block, Weights, level, stop_at_relu, tensor
 from fedgauge.engines.cpu.fused.records import Layer
 from fedgauge.engines.cpu.fused.sparse import add_sparse_product
-from fedgauge.engines.cpu.fused.tiles import ADDED, BIASED, GATED, RECTIFIED
+from fedgauge.engines.cpu.fused.tiles import ADDED
 from fedgauge.engines.cpu.ir import LANES
 from fedgauge.engines.cpu.vectors import Pointer, advance, rectify_vectors
 
@@ -38,9 +38,8 @@ def send_up(
     matrix, bias = tensor(weights, layer.weight), tensor(weights, layer.bias)
     out, below = level(block, into, layer.above), level(block, source, layer.below)
     left, right = (matrix, layer.inputs, np.int64(1)), (below, block.stride)
-    multiply(
-        (out, block.stride), left, right, (layer.outputs, block.columns, layer.inputs), how, bias
-    )
+    shape = layer.outputs, block.columns, layer.inputs
+    multiply((out, block.stride), left, right, shape, how, bias)
 
 
 @inlined
@@ -51,14 +50,8 @@ def send_down(
     out, gates = level(block, into, layer.below), level(block, block.values, layer.below)
     left = tensor(weights, layer.weight), np.int64(1), layer.inputs
     right = level(block, source, layer.above), block.stride
-    multiply(
-        (out, block.stride), left, right, (layer.inputs, block.columns, layer.outputs), how, gates
-    )
-
-
-@inlined
-def forward(layer: Layer, weights: Weights, block: Block) -> None:
-    send_up(layer, weights, block, block.values, block.values, BIASED | RECTIFIED * layer.rectifies)
+    shape = layer.inputs, block.columns, layer.outputs
+    multiply((out, block.stride), left, right, shape, how, gates)
 
 
 @helper
@@ -77,15 +70,12 @@ def forward_turned(layer: Layer, weights: Weights, block: Block, line: int) -> N
 
 
 @inlined
-def backward(layer: Layer, weights: Weights, block: Block) -> None:
-    if _skips_errors(layer) and layer.inputs % LANES == 0:
-        _send_nonzero_errors_down(layer, weights, block)
-    else:
-        send_down(layer, weights, block, block.errors, block.errors, GATED * layer.follows_relu)
+def sends_nonzero_errors(layer: Layer) -> bool:
+    return bool(_skips_errors(layer) and layer.inputs % LANES == 0)
 
 
 @helper
-def _send_nonzero_errors_down(layer: Layer, weights: Weights, block: Block) -> None:
+def send_nonzero_errors_down(layer: Layer, weights: Weights, block: Block) -> None:
     fan_in, units, padded = layer.inputs, layer.outputs, round_up(layer.outputs)
     columns, stride = block.columns, block.stride
     above, below = advance(block.tangents, columns * fan_in), block.tangents

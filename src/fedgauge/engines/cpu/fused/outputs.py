@@ -76,7 +76,9 @@ def load_targets(net: Net, data: Data, start: int, scale: float, block: Block) -
         entry = start + example
         factors[example] = factor * _weight_of(net, data, entry)
         if len(data.labels):
-            targets[address(data.labels)[address(data.order)[entry]] * stride + example] = ONE
+            label = address(data.labels)[address(data.order)[entry]]
+            if 0 <= label < last.outputs:
+                targets[label * stride + example] = ONE
         else:
             at = entry if data.targets_follow_order else data.order[entry]
             for unit in range(last.outputs):

@@ -16,7 +16,7 @@ from fedgauge.engines.cpu.fused.algebra import (
 from fedgauge.engines.cpu.fused.blocks import Block, Weights, level, stop_at_relu
 from fedgauge.engines.cpu.fused.dropout import draw_mask
 from fedgauge.engines.cpu.fused.records import ACTIVATION, DROPOUT, LINEAR, SCALE, Data, Layer, Net
-from fedgauge.engines.cpu.fused.tiles import BIASED
+from fedgauge.engines.cpu.fused.tiles import BIASED, GATED, RECTIFIED
 from fedgauge.engines.cpu.ir import LANES
 from fedgauge.engines.cpu.vectors import Pointer, address, advance, fill_vector, prefetch
 
@@ -31,11 +31,8 @@ def load_inputs(net: Net, data: Data, start: int, block: Block) -> None:
     x, width, order, count = address(data.x), data.x.shape[1], address(data.order), block.count
     padded = stride_for(width)
     for example in range(count):
-        copy(
-            advance(block.spare, example * padded),
-            advance(x, order[start + example] * width),
-            width,
-        )
+        source = advance(x, order[start + example] * width)
+        copy(advance(block.spare, example * padded), source, width)
     # The next block's rows are scattered too; this hides the wait for them.
     for ahead in range(start + count, min(start + 2 * count, len(data.order))):
         prefetch(advance(x, order[ahead] * width))
@@ -55,7 +52,8 @@ def forward(net: Net, weights: Weights, block: Block, key: np.uint64, first: int
         if number == 0 and net.line:
             linear.forward_turned(layer, weights, block, net.line)
         elif layer.kind == LINEAR:
-            linear.forward(layer, weights, block)
+            how = BIASED | RECTIFIED * layer.rectifies
+            linear.send_up(layer, weights, block, block.values, block.values, how)
         else:
             if layer.kind == DROPOUT:
                 draw_mask(layer, number, block, key, first)
@@ -97,8 +95,10 @@ def backward(net: Net, weights: Weights, block: Block) -> None:
     """Carry the output errors down to the lowest layer that trains."""
     for number in range(len(net.layers) - 1, net.lowest, -1):
         layer, errors = net.layers[number], block.errors
-        if layer.kind == LINEAR:
-            linear.backward(layer, weights, block)
+        if linear.sends_nonzero_errors(layer):
+            linear.send_nonzero_errors_down(layer, weights, block)
+        elif layer.kind == LINEAR:
+            linear.send_down(layer, weights, block, errors, errors, GATED * layer.follows_relu)
         else:
             above, below = level(block, errors, layer.above), level(block, errors, layer.below)
             apply_derivative(layer, weights, block, above, below)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from fedgauge.engines.cpu.fused.records import DROPOUT
+from fedgauge.engines.cpu.fused.records import BATCH_NORM, DROPOUT
 from fedgauge.engines.cpu.fused.side_effects import state_of
 from fedgauge.engines.cpu.fused.steps import NotFusibleError
 from fedgauge.engines.cpu.fused.tracing import USES_BATCH_SIZE, Trace, trace
@@ -49,26 +49,24 @@ def recognize(network: Network, objective: Loss) -> Chain:
     _check_layers(network.module)
     twin, example = Twin(network), network.traits.inputs.shape[1:]
 
-    def traces(rows: int) -> list[Trace]:
-        modules = (twin.set_to(training=training) for training in (True, False))
-        return [trace(module, twin.head, (rows, *example)) for module in modules]
+    def traced(*, training: bool, rows: int = _MANY_ROWS) -> Trace:
+        return trace(twin.set_to(training=training), twin.head, (rows, *example))
 
-    training, predicting = traces(_MANY_ROWS)
-    if any(step.kind == DROPOUT for step in predicting.steps):
-        raise NotFusibleError(
-            "the model's dropout stays on in eval mode (pass training=self.training)"
-        )
     own = [layer for layer in twin.module.modules() if not _is_pytorchs(layer)]
-    if own:
-        before = list(map(state_of, own))
-        is_steady = traces(1) == [training, predicting]
-        if list(map(state_of, own)) != before:
-            raise NotFusibleError(
-                "the model changes a variable as it runs, such as a counter or list"
-            )
-        if not is_steady:
-            raise NotFusibleError(f"{USES_BATCH_SIZE}, or differs from call to call")
-    return Chain(training, predicting, twin if own else None)
+    training = traced(training=True)
+    has_modes = own or any(step.kind in (DROPOUT, BATCH_NORM) for step in training.steps)
+    predicting = traced(training=False) if has_modes else training
+    if any(step.kind == DROPOUT for step in predicting.steps):
+        raise NotFusibleError("the model drops out in eval mode too (pass training=self.training)")
+    if not own:
+        return Chain(training, predicting, None)
+    before = list(map(state_of, own))
+    again = traced(training=True, rows=1), traced(training=False, rows=1)
+    if list(map(state_of, own)) != before:
+        raise NotFusibleError("the model changes a variable as it runs, such as a counter or list")
+    if again != (training, predicting):
+        raise NotFusibleError(f"{USES_BATCH_SIZE}, or differs from call to call")
+    return Chain(training, predicting, twin)
 
 
 def _check_setting(network: Network, objective: Loss) -> None:
