@@ -194,7 +194,7 @@ def test_frozen_tensors_take_no_part_in_the_norm_and_no_noise(engine):
 
 @pytest.mark.parametrize("engine", ["fused", "batched"])
 @pytest.mark.parametrize("unit", ["row", "client"])
-@pytest.mark.parametrize("wild", [300, 1e25])
+@pytest.mark.parametrize("wild", [300, 1e25, 3e38])
 def test_no_row_can_end_the_run_by_overflowing(wild, unit, engine):
     clients = {name: (x, x[:, 0].copy()) for name, (x, _) in blobs().items()}
     clients["c0"][0][0] = wild

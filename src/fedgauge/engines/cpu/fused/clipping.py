@@ -41,6 +41,16 @@ def _add_squared_gradients(totals: Pointer, layer: Layer, block: Block) -> None:
 
 
 @helper
+def _leave_out(net: Net, block: Block, example: int) -> None:
+    """An example that overflows counts as zero, or the run's ending would give it away."""
+    for layer in net.layers:
+        for unit in range(layer.inputs):
+            level(block, block.values, layer.below + unit)[example] = 0
+        for unit in range(layer.outputs):
+            level(block, block.errors, layer.above + unit)[example] = 0
+
+
+@helper
 def clip_examples(net: Net, block: Block, limit: float, divisor: float) -> None:
     """Scales the errors so that no example's gradient exceeds `limit`, and then divides them."""
     factors = block.tangents
@@ -49,6 +59,9 @@ def clip_examples(net: Net, block: Block, limit: float, divisor: float) -> None:
         if layer.trains_weight or layer.trains_bias:
             _add_squared_gradients(factors, layer, block)
     for example in range(block.count):
+        if not math.isfinite(factors[example]):
+            factors[example] = 0
+            _leave_out(net, block, example)
         factors[example] = min(limit / (math.sqrt(factors[example]) + CLIP_EPSILON), 1.0) / divisor
     for layer in net.layers:
         for unit in range(layer.outputs * (layer.trains_weight or layer.trains_bias)):
