@@ -111,8 +111,8 @@ class Contest:
         settings |= self.workload.settings()
         model, times = copy.deepcopy(self.model), {}
         for setting, seconds, weights in time_peer(peer, python, self.data, self.model, **settings):
-            state = zip(model.state_dict(), map(torch.from_numpy, weights), strict=True)
-            model.load_state_dict(dict(state))
+            for parameter, values in zip(model.parameters(), weights, strict=True):
+                parameter.detach().copy_(torch.from_numpy(values))
             self.check(peer, model)
             times[f"{peer}, {setting}"] = seconds
         return times

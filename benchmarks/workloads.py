@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import fedgauge as fg
+from fedgauge.models.seeding import seeded
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Workload:
     def operations(self):
         """Floating-point operations of a round's matrix products and convolutions."""
         with FlopCounterMode(display=False) as counter:
-            self.model()(torch.zeros(1, *self.inputs)).sum().backward()
+            self.model().eval()(torch.zeros(1, *self.inputs)).sum().backward()
         return counter.get_total_flops() * self.clients * self.epochs * self.rows
 
     def data(self):
@@ -55,11 +56,49 @@ def _mlp(inputs, *hidden, classes):
     return (inputs,), classes, partial(fg.models.mlp, inputs, hidden, classes)
 
 
+@seeded(0)
+def _with_hidden(*kinds):
+    return nn.Sequential(nn.Linear(20, 64), *(kind() for kind in kinds), nn.Linear(64, 5))
+
+
+class OwnClass(nn.Module):
+    """The 20-64-5 ReLU network, spelled as in most tutorials."""
+
+    def __init__(self):
+        super().__init__()
+        self.hidden, _, self.output = _with_hidden(nn.ReLU)
+
+    def forward(self, x):
+        x = x.view(x.size(0), -1)
+        return self.output(nn.functional.relu(self.hidden(x)))
+
+    def __iter__(self):
+        """Peers are given a list of layers."""
+        return iter([self.hidden, nn.ReLU(), self.output])
+
+
+@seeded(0)
+def lenet():
+    return nn.Sequential(
+        *(nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
+        *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
+    )
+
+
+def _everyday(model):
+    return Workload(40, 64, 2, 16, (20,), 5, model, 50, 5)
+
+
 WORKLOADS = {
     "small-mlp": Workload(30, 64, 2, 16, *_mlp(4, 240, 120, 80, 50, 40, classes=10), 100, 5),
     "many-tiny": Workload(1000, 64, 1, 16, *_mlp(20, 32, classes=2), 100, 1),
     "emnist-mlp": Workload(20, 810, 1, 162, *_mlp(784, 600, classes=47), 10, 2),
     "mnist-cnn": Workload(2, 600, 1, 50, (1, 28, 28), 10, fg.models.cnn, 5, 2),
+    "gelu-dropout": _everyday(partial(_with_hidden, nn.GELU, partial(nn.Dropout, 0.2))),
+    "batch-norm": _everyday(partial(_with_hidden, partial(nn.BatchNorm1d, 64), nn.ReLU)),
+    "own-class": _everyday(OwnClass),
+    "lenet": Workload(10, 320, 1, 32, (1, 28, 28), 10, lenet, 5, 2),
 }
 
 
@@ -96,4 +135,8 @@ def plain_loop(data, model, rounds, lr, local_epochs, batch_size):
 
 @torch.no_grad()
 def training_loss(model, data):
+    """Without dropout. BatchNorm uses each client's statistics, since not all average theirs."""
+    model = copy.deepcopy(model)
+    for layer in model.modules():
+        layer.training = isinstance(layer, nn.BatchNorm1d)
     return np.mean([nn.functional.cross_entropy(model(x), y).item() for x, y in data.values()])

@@ -13,8 +13,8 @@ import numpy as np
 @dataclass(frozen=True)
 class Problem:
     folder: str
-    layers: tuple[str, ...]
-    """Class names of the model's layers. Convolutions keep the size, and pooling halves it."""
+    layers: tuple[tuple[str, float], ...]
+    """Each layer's class name, and its padding or dropout rate. Pooling halves the size."""
     rounds: int
     threads: int
     lr: float
@@ -48,7 +48,7 @@ def solve(train):
     """A peer's main function. `train(problem, after_round)` returns the weights, or None."""
     folder, ends = Path(sys.argv[1]), []
     stored = json.loads((folder / "problem.json").read_text())
-    problem = Problem(**stored | {"layers": tuple(stored["layers"])})
+    problem = Problem(**stored | {"layers": tuple(map(tuple, stored["layers"]))})
     weights = train(problem, lambda: ends.append(time.perf_counter()))
     if weights is not None:
         np.savez(folder / "result.npz", ends, *weights)

@@ -26,11 +26,16 @@ def _launches(peer, python, threads):
         yield "actors", [python, script], {"OMP_NUM_THREADS": "1"}
 
 
+def _described(layer):
+    kind = type(layer).__name__
+    return kind, layer.padding[0] if kind == "Conv2d" else getattr(layer, "p", 0)
+
+
 def time_peer(peer, python, data, model, **settings):
     """For each setting, its name, the median seconds of a round and the final weights."""
     x, y = (np.stack(column) for column in zip(*data.values(), strict=True))
     with tempfile.TemporaryDirectory() as folder:
-        problem = Problem(folder, tuple(type(layer).__name__ for layer in model), **settings)
+        problem = Problem(folder, tuple(map(_described, model)), **settings)
         problem.save(x, y, [values.detach().numpy() for values in model.parameters()])
         for setting, command, variables in _launches(peer, python, problem.threads):
             run_offline([*command, folder], variables)

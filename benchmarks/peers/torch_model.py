@@ -5,21 +5,22 @@ from functools import cache
 import torch
 from torch import nn
 
-_WITHOUT_WEIGHTS = {"ReLU": nn.ReLU, "Flatten": nn.Flatten, "MaxPool2d": lambda: nn.MaxPool2d(2)}
-
 
 @cache
 def build(problem):
-    weights, layers = map(torch.tensor, problem.arrays()[2]), []
-    for kind in problem.layers:
-        if kind in _WITHOUT_WEIGHTS:
-            layers.append(_WITHOUT_WEIGHTS[kind]())
-            continue
-        weight, bias = next(weights), next(weights)
+    weights = map(torch.tensor, problem.arrays()[2])
+    return nn.Sequential(*(_layer(kind, setting, weights) for kind, setting in problem.layers))
+
+
+def _layer(kind, setting, weights):
+    if kind not in ("Linear", "Conv2d", "BatchNorm1d"):
+        arguments = {"Dropout": [setting], "MaxPool2d": [2]}.get(kind, [])
+        return getattr(nn, kind)(*arguments)
+    weight, bias = next(weights), next(weights)
+    if kind == "Conv2d":
         outputs, inputs, *window = weight.shape
-        if window:
-            layers.append(nn.Conv2d(inputs, outputs, window[0], padding=window[0] // 2))
-        else:
-            layers.append(nn.Linear(inputs, outputs))
-        layers[-1].load_state_dict({"weight": weight, "bias": bias})
-    return nn.Sequential(*layers)
+        layer = nn.Conv2d(inputs, outputs, window, padding=setting)
+    else:
+        layer = getattr(nn, kind)(*reversed(weight.shape))
+    layer.load_state_dict(layer.state_dict() | {"weight": weight, "bias": bias})
+    return layer

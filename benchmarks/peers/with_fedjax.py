@@ -10,20 +10,27 @@ from problem import solve
 TO_XLA, FROM_XLA = (2, 3, 1, 0), (3, 2, 0, 1)
 
 
-def forward(layers, parameters, x):
+def forward(layers, parameters, x, key):
     weights = iter(parameters)
-    for kind in layers:
+    for kind, setting in layers:
         if kind == "Linear":
             x = x @ next(weights) + next(weights)
         elif kind == "Conv2d":
-            order = "NHWC", "HWIO", "NHWC"
-            x = jax.lax.conv_general_dilated(x, next(weights), (1, 1), "SAME", None, None, order)
+            order, padding = ("NHWC", "HWIO", "NHWC"), [(setting, setting)] * 2
+            x = jax.lax.conv_general_dilated(x, next(weights), (1, 1), padding, None, None, order)
             x += next(weights)
         elif kind == "MaxPool2d":
             count, height, width, channels = x.shape
             x = x.reshape(count, height // 2, 2, width // 2, 2, channels).max((2, 4))
         elif kind == "Flatten":
             x = jnp.moveaxis(x, -1, 1).reshape(len(x), -1)
+        elif kind == "BatchNorm1d":
+            x = jax.nn.standardize(x, axis=0) * next(weights) + next(weights)
+        elif kind == "Dropout":
+            key, own = jax.random.split(key)
+            x *= jax.random.bernoulli(own, 1 - setting, x.shape) / (1 - setting)
+        elif kind == "GELU":
+            x = jax.nn.gelu(x, approximate=False)
         else:
             x = jax.nn.relu(x)
     return x
@@ -37,8 +44,8 @@ def train(problem, after_round):
     x, y, weights = problem.arrays()
     x = np.ascontiguousarray(np.moveaxis(x, 2, -1))
 
-    def loss(parameters, batch, _):
-        outputs = forward(problem.layers, parameters, batch["x"])
+    def loss(parameters, batch, key):
+        outputs = forward(problem.layers, parameters, batch["x"], key)
         return fedjax.metrics.unreduced_cross_entropy_loss(batch["y"], outputs).mean()
 
     fedjax.set_for_each_client_backend("pmap" if jax.device_count() > 1 else "jit")
@@ -48,8 +55,8 @@ def train(problem, after_round):
         fedjax.optimizers.sgd(1.0),
         fedjax.ShuffleRepeatBatchHParams(problem.batch_size, num_epochs=problem.local_epochs),
     )
-    key = jax.random.PRNGKey(0)
-    clients = [(i, fedjax.ClientDataset({"x": x[i], "y": y[i]}), key) for i in range(len(x))]
+    datasets = [fedjax.ClientDataset({"x": x[i], "y": y[i]}) for i in range(len(x))]
+    clients = [(i, rows, jax.random.PRNGKey(i)) for i, rows in enumerate(datasets)]
     state = algorithm.init(list(map(jnp.asarray, reordered(weights, TO_XLA))))
     for _ in range(problem.rounds):
         state, _ = algorithm.apply(state, clients)

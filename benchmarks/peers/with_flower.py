@@ -38,7 +38,8 @@ def train(problem, after_round):
             problem.rounds,
             evaluate_fn=lambda done, _: after_round() if done else None,
         )
-        results.extend(result.arrays.to_numpy_ndarrays())
+        names = dict(build(problem).named_parameters())
+        results.extend(result.arrays[name].numpy() for name in names)
 
     backend = {
         "client_resources": {"num_cpus": 1, "num_gpus": 0},
