@@ -45,6 +45,14 @@ def total_memory(device: torch.device) -> int:
     return memory
 
 
+@cache
+def keep_freed_memory() -> None:
+    """glibc returns a step's temporaries to the system, and the next step then spends a quarter
+    of its time in page faults. It keeps twice the largest block it has seen freed, up to 32 MB.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
 def describe_bytes(count: int) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
 

@@ -40,6 +40,8 @@ class Engine(ABC):
         """Others to try for an algorithm's own objective. Those that fail are removed."""
         self.stand_in: str | None = None
         """The name of the engine that last ran one."""
+        self.reason_for: Callable[[str], str | None] = lambda name: None
+        """Why none was faster than the engine of this name, which is this one or a stand-in."""
 
     @cached_property
     def chunk_size(self) -> int:
@@ -127,6 +129,14 @@ def gather(
     """The inputs (or just their indices), targets and weights at these positions of `index`."""
     examples = batches.examples
     index = batches.device_index[entries]
-    targets = examples.y[index] if batches.soft_targets is None else batches.soft_targets[entries]
+    soft = batches.soft_targets
+    targets = _rows_at(examples.y, index) if soft is None else soft[entries]
     weights = None if batches.weights is None else batches.weights[entries]
-    return examples.x[index] if inputs else index, targets, weights
+    return _rows_at(examples.x, index) if inputs else index, targets, weights
+
+
+def _rows_at(values: Tensor, index: Tensor) -> Tensor:
+    """`values[index]`, but it copies whole rows and not single numbers."""
+    if index.ndim == 1:
+        return values.index_select(0, index)
+    return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])

@@ -52,9 +52,17 @@ class Loss:
                 raise _needs_rows("row weights")
             return self.function(outputs, targets)
         if weights is None and self.class_weights is None and self.form.ignored is None:
+            if self._is_pytorchs(outputs, targets):
+                return functional.cross_entropy(outputs, targets)  # In half the operations.
             return self.function(outputs, targets).mean()
         losses, shares = self._weighted(outputs, targets, weights)
         return quotient(losses.sum(), shares.sum())
+
+    def _is_pytorchs(self, outputs: Tensor, targets: Tensor) -> bool:
+        """Whether PyTorch's cross-entropy reads them the same way, and is the quicker."""
+        is_flat = outputs.ndim == 2 and outputs.shape[1] > 1 and targets.ndim == 1
+        is_stacked = torch._C._are_functorch_transforms_active()
+        return self.name == "cross_entropy" and self.form == STANDARD and is_flat and not is_stacked
 
     def sums(
         self, outputs: Tensor, targets: Tensor, weights: Tensor | None, sizes: list[int]

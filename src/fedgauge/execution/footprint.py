@@ -8,10 +8,10 @@ import torch
 
 from fedgauge.data import Federation
 from fedgauge.engines.allocation import total_memory
-from fedgauge.engines.choose import choose_device
 from fedgauge.engines.threads import default_threads
 from fedgauge.execution.trial import Trial
 from fedgauge.learners import NetworkLearner
+from fedgauge.sites.simulated import SimulatedSites
 
 _USABLE_MEMORY = 0.7
 LARGE_TABLE = 50_000
@@ -24,9 +24,9 @@ def allowed_cores() -> int:
 
 
 def device_of(trial: Trial) -> torch.device:
-    if not isinstance(trial.learner, NetworkLearner):
+    if not isinstance(trial.learner, NetworkLearner) or not isinstance(trial.sites, SimulatedSites):
         return torch.device("cpu")
-    return choose_device(trial.learner.settings.device, trial.learner.settings.engine)
+    return trial.sites.device_for(trial.learner.model, trial.learner.settings)
 
 
 def processes_for(trial: Trial, cores: int) -> int:

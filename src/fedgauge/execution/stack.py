@@ -141,7 +141,7 @@ class TrialStack:
             self._watcher.working_on(label, sum(self._done.values()))
 
         def deferring(engine: Engine) -> Engine:
-            # Stacked dropout masks would depend on the other trials.
+            # On a GPU, stacked dropout masks would depend on the other trials.
             if not isinstance(engine, BatchedEngine) or engine.network.traits.is_random:
                 return engine
             self._merger = self._merger or Merger(engine)

@@ -22,7 +22,7 @@ class Entry:
     names: tuple[str, ...] = ()
     """All that a tied weight goes by."""
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -77,7 +77,7 @@ class Layout:
         """Whether training also changes statistics, such as BatchNorm's."""
         return self.size > self.parameter_count
 
-    @property
+    @cached_property
     def has_convolutions(self) -> bool:
         """Judged by weights of more than two axes."""
         return any(len(entry.shape) > 2 for entry in self.entries)

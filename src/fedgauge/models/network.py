@@ -20,6 +20,9 @@ from fedgauge.models.probe import probe
 from fedgauge.models.running import RunningCopy
 from fedgauge.scoring.form import Form
 
+Forward = Callable[[Tensor, bool], Tensor]
+"""From inputs, and whether it is training, to outputs."""
+
 
 class Network:
     """Wraps a private copy of `module`; `sample` holds a few examples' inputs to try it on."""
@@ -50,6 +53,7 @@ class Network:
             raise FedgaugeError("the model's starting weights are not all finite")
         self._buffer_types = {name: buffer.dtype for name, buffer in changing.items()}
         self._parameters = [entry for entry in self.layout.entries if not entry.is_buffer]
+        self._sizes = [entry.size for entry in self._parameters]
 
     def _lay_out(self, parameters: Mapping[str, Tensor], buffers: Mapping[str, Tensor]) -> Layout:
         entries, start, names = [], 0, defaultdict(list)
@@ -72,8 +76,8 @@ class Network:
 
     def split(self, parameters: Tensor) -> list[Tensor]:
         """Views of a row's parameters, in the shapes of the module's own."""
-        pieces = parameters.split([entry.size for entry in self._parameters])  # type: ignore[no-untyped-call]
-        return [piece.view(e.shape) for e, piece in zip(self._parameters, pieces, strict=True)]
+        pieces = zip(self._parameters, parameters.split_with_sizes(self._sizes), strict=True)
+        return [piece if len(e.shape) == 1 else piece.view(e.shape) for e, piece in pieces]
 
     def _tensors(self, parameters: Tensor | Sequence[Tensor]) -> dict[str, Tensor]:
         pieces = self.split(parameters) if isinstance(parameters, Tensor) else parameters
@@ -105,33 +109,49 @@ class Network:
             buffers[entry.name] = value.to(dtype, copy=True)
         return buffers
 
+    @contextmanager
+    def holding(
+        self, parameters: Tensor | Sequence[Tensor], buffers: Tensor, *, channels_last: bool = False
+    ) -> Iterator[Forward]:
+        """For any number of passes. They see changes to `parameters`, and change copies of the
+        `buffers`, which `held_buffers` gives.
+        """
+        tensors, running = self._tensors(parameters), self.running
+        filters = {name: t for name, t in tensors.items() if channels_last and t.ndim == 4}
+
+        def forward(x: Tensor, training: bool) -> Tensor:
+            if filters:
+                running.put(
+                    {n: t.to(memory_format=torch.channels_last) for n, t in filters.items()}
+                )
+            outputs: Tensor = running(x, training=training)
+            if x.shape[0] == 1:  # A closing `squeeze()` takes the axis of examples too.
+                return outputs.reshape(1, *self.traits.outputs.shape[1:])
+            return outputs
+
+        with running.holding(tensors | self._buffers(buffers)):
+            yield forward
+
+    def held_buffers(self) -> Tensor:
+        """As the passes so far have left them. The model must have some."""
+        held = self.running.buffers()
+        return torch.cat([held[n].detach().reshape(-1).to(self.dtype) for n in self._buffer_types])
+
+    def hold_buffers(self, buffers: Tensor) -> None:
+        self.running.put(self._buffers(buffers))
+
     def call(
         self,
-        parameters: Tensor | Sequence[Tensor],
+        parameters: Tensor,
         buffers: Tensor,
         x: Tensor,
         *,
         training: bool,
         channels_last: bool = False,
-        then: Callable[[Tensor], Any] = lambda outputs: outputs,
-    ) -> tuple[Any, Tensor]:
-        """What `then` makes of the outputs for `x`, and the buffers as that leaves them."""
-
-        def finish(outputs: Tensor) -> Any:
-            if len(x) == 1:  # A closing `squeeze()` takes the axis of examples too.
-                outputs = outputs.reshape(1, *self.traits.outputs.shape[1:])
-            return then(outputs)
-
-        tensors = self._tensors(parameters)
-        for name, tensor in tensors.items() if channels_last else ():
-            if tensor.ndim == 4:
-                tensors[name] = tensor.to(memory_format=torch.channels_last)
-        tensors |= self._buffers(buffers)
-        result = self.running(tensors, x, finish, training=training)
-        if self._buffer_types:
-            flat = [tensors[name].detach().reshape(-1) for name in self._buffer_types]
-            buffers = torch.cat([values.to(self.dtype) for values in flat])
-        return result, buffers
+    ) -> tuple[Tensor, Tensor]:
+        """The outputs for `x`, and the buffers as that pass leaves them."""
+        with self.holding(parameters, buffers, channels_last=channels_last) as forward:
+            return forward(x, training), self.held_buffers() if self._buffer_types else buffers
 
     def build(self, row: Tensor) -> nn.Module:
         """A new module of the user's class with these weights, in eval mode."""

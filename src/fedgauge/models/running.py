@@ -1,15 +1,21 @@
 """Runs a copy of a module on tensors other than its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
 
 from fedgauge.errors import FedgaugeError
 from fedgauge.models.calling import Calling
 from fedgauge.models.copying import copy_of
+
+_DROPPING = _DropoutNd, nn.MultiheadAttention, nn.RNNBase
+_LARGE_TABLE = 2**17
+"""Weights of an embedding, from which a sparse gradient is the quicker."""
 
 
 def refuse_alias() -> NoReturn:
@@ -46,7 +52,17 @@ class RunningCopy:
         for layer in layers:
             if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
                 layer.sparse = False  # The same gradient, in the form that a flat row needs.
-        self._switching = [layer for layer in layers if layer.training]
+        self.dropouts = [m for m in layers if isinstance(m, _DROPPING) and "forward" not in vars(m)]
+        """PyTorch's layers that may drop values."""
+        self._large_tables = [
+            layer
+            for layer in layers
+            if type(layer) is nn.Embedding
+            and layer.num_embeddings * layer.embedding_dim >= _LARGE_TABLE
+            and "weight" in layer._parameters
+            and not layer.scale_grad_by_freq
+        ]
+        self._switching = [(each, isinstance(each, _BatchNorm)) for each in layers if each.training]
         name_of = {id(tensor): name for name, tensor in self._absent.items()}
         self._slots: list[tuple[dict[str, Any], str, str]] = [
             (table, key, name_of[id(tensor)])
@@ -55,25 +71,45 @@ class RunningCopy:
             for key, tensor in table.items()
             if id(tensor) in name_of
         ]
+        buffers = {id(layer._buffers) for layer in layers}
+        self._buffer_slots = [slot for slot in self._slots if id(slot[0]) in buffers]
 
-    def __call__(
-        self,
-        tensors: dict[str, Tensor],
-        x: Tensor,
-        then: Callable[[Tensor], Any],
-        *,
-        training: bool,
-    ) -> Any:
-        """`then(outputs)`, while the module still holds `tensors`, for a backward pass that runs
-        it again. A buffer that it replaces, instead of changing it, is replaced in `tensors`.
-        """
-        for layer in self._switching:
-            # One example has no batch statistics, so BatchNorm uses and keeps its running ones.
-            layer.training = training and not (len(x) == 1 and isinstance(layer, _BatchNorm))
-        for table, key, name in self._slots:
-            table[key] = tensors[name]
+    @contextmanager
+    def holding(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
+        """Backward passes belong in the block too, since they may run the module again."""
+        self.put(tensors)
         try:
-            return then(self._calling(self.module, x))
+            yield
         finally:
-            for table, key, name in self._slots:
-                tensors[name], table[key] = table[key], self._absent[name]
+            self.put(self._absent)
+
+    @contextmanager
+    def with_sparse_gradients(self) -> Iterator[None]:
+        """For its large embeddings, whose weights must then be leaves of the graph."""
+        for layer in self._large_tables:
+            layer.sparse = True
+        try:
+            yield
+        finally:
+            for layer in self._large_tables:
+                layer.sparse = False
+
+    def put(self, tensors: Mapping[str, Tensor]) -> None:
+        for table, key, name in self._slots:
+            if name in tensors:
+                table[key] = tensors[name]
+
+    def buffers(self) -> dict[str, Tensor]:
+        """A pass may have replaced them, instead of changing them."""
+        return {name: table[key] for table, key, name in self._buffer_slots}
+
+    def __call__(self, x: Tensor, *, training: bool) -> Any:
+        is_single = x.shape[0] == 1
+        for layer, is_batch_norm in self._switching:
+            # One example has no batch statistics, so BatchNorm uses and keeps its running ones.
+            if layer.training != (wanted := training and not (is_single and is_batch_norm)):
+                layer.training = wanted
+        for table, key, _ in self._buffer_slots:
+            if table[key].requires_grad:  # It would lead into an earlier pass's graph.
+                table[key] = table[key].detach()
+        return self._calling(self.module, x)

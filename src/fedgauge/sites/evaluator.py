@@ -14,7 +14,7 @@ from fedgauge.algorithms.core.state import ClientStore
 from fedgauge.data.arrays import NO_LABEL
 from fedgauge.data.split import Array, Indices, expand_ranges, starts_of
 from fedgauge.data.splitting.parts import scored_units
-from fedgauge.engines.allocation import Collector
+from fedgauge.engines.allocation import Collector, empty_rows
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.shuffling import steps_per_epoch
 from fedgauge.models.network import mix_outputs
@@ -105,7 +105,7 @@ class Evaluator:
             personal, clients = self.personalize(server, store, chunk, shares)
             cost += clients.gradient_evaluations
             norms.append(own := layout.norm(personal.rows))
-            apart = layout.norm(personal.rows - server.model) if has_global else own * np.nan
+            apart = layout.norm(_minus(personal.rows, server.model)) if has_global else own * np.nan
             distances.append(apart)
             for part in parts:
                 rows = population.parts[part].whole(chunk)
@@ -257,6 +257,10 @@ class Evaluator:
         return Predictions(
             values, targets, rows.sizes[indices], condensed_from=self._condensed_from
         )
+
+
+def _minus(rows: Tensor, row: Tensor) -> Tensor:
+    return torch.sub(rows, row, out=empty_rows(rows))
 
 
 def _predict(personal: Personal, clients: Clients, rows: Batches) -> Tensor:

@@ -10,7 +10,6 @@ from fedgauge.data import Federation
 from fedgauge.data.arrays import NO_LABEL
 from fedgauge.data.transforms.rebuild import groups_of
 from fedgauge.engines.batches import Examples
-from fedgauge.engines.choose import choose_device
 from fedgauge.engines.population import as_tensor, examples_for
 from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.models.calling import Calling
@@ -20,7 +19,7 @@ from fedgauge.settings import ClassWeights, Settings
 
 
 def try_on_sample(
-    federation: Federation, model: nn.Module, settings: Settings
+    federation: Federation, model: nn.Module, settings: Settings, device: torch.device
 ) -> tuple[Network, Examples]:
     train = federation.train
     if not train.sizes.any():
@@ -29,7 +28,6 @@ def try_on_sample(
     calling = Calling(
         federation.fields, torch.bfloat16 if settings.autocast else None, settings.augment
     )
-    device = choose_device(settings.device, settings.engine)
     network = Network(model, as_tensor(train.x[rows]), device, calling, settings.frozen)
     return network, examples_for(network, train.x[rows], train.y[rows])
 

@@ -11,7 +11,7 @@ from fedgauge.data.fields import columns_of
 from fedgauge.data.split import Array, Split
 from fedgauge.data.transforms.rebuild import map_splits
 from fedgauge.engines.population import examples_for
-from fedgauge.engines.torch.reference import noise_of
+from fedgauge.engines.torch.survey import global_noise
 from fedgauge.errors import warn
 from fedgauge.models.calling import has_hugging_face_layers
 from fedgauge.models.network import Network
@@ -50,7 +50,7 @@ def _reads_up_to(place: int, network: Network, form: Form, inputs: Array, first:
 
     def outputs(row: Array) -> torch.Tensor:
         x = examples_for(network, row[None], row[:0]).x
-        with noise_of(network, 0):
+        with global_noise(network, 0):
             return form.standard(network.call(*weights, x, training=False)[0])[0]
 
     is_same = torch.isclose(outputs(inputs), outputs(changed), rtol=1e-3, atol=1e-5).all(-1)

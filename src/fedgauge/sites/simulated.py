@@ -1,19 +1,23 @@
 """Sites whose rows all lie in this process, and which so can train as one batch."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import torch
 from torch import nn
 
 from fedgauge.algorithms.core import Algorithm, Setup
 from fedgauge.data import Federation
 from fedgauge.data.features import features_of
 from fedgauge.data.transforms.rebuild import groups_of
-from fedgauge.engines.choose import choose_engine
-from fedgauge.engines.losses import resolve_loss
+from fedgauge.engines.batches import Examples
+from fedgauge.engines.choose import Load, can_fuse, choose_device, choose_engine
+from fedgauge.engines.losses import Loss, resolve_loss
 from fedgauge.engines.population import population_of
 from fedgauge.engines.threads import default_threads
 from fedgauge.errors import FedgaugeError
+from fedgauge.models.network import Network
 from fedgauge.scoring.metrics import resolve_metric
 from fedgauge.scoring.predictions import Group, Model, Predictions
 from fedgauge.settings import Settings
@@ -92,20 +96,18 @@ class SimulatedSites(Sites):
             )
         if settings.switch is not None:
             check_rule(settings.switch, federation, algorithm)
-        network, sample = try_on_sample(federation, model, settings)
+        device = self.device_for(model, settings)
+        federation, network, objective, sample = self._prepared(model, settings, device)
         outputs, task = network.traits.outputs, federation.task
-        form = form_of(federation, network, settings)
-        if (federation := with_next_tokens(federation, network, form)) is not self._federation:
-            form = form_of(federation, network, settings)
-        weights = resolve_class_weights(settings.class_weights, federation, network, form)
-        objective = resolve_loss(settings.loss, task, outputs, sample.y, weights, form, model)
-        scorer = resolve_metric(settings.metric, task, outputs, sample.y, form)
+        scorer = resolve_metric(settings.metric, task, outputs, sample.y, objective.form)
         threads = threads or default_threads()
-        engine = choose_engine(settings.engine, network, objective, sample, threads)
+        work, sizes = settings.local_work(all_rows=len(federation.train.y)), federation.train.sizes
+        load = Load.of(sizes, work.steps_for(sizes), work.batch_size, settings.share_sampled)
+        engine = choose_engine(settings.engine, network, objective, sample, threads, load)
         setup = Setup(
             federation=federation,
             population=population_of(federation, network),
-            work=settings.local_work(all_rows=len(federation.train.y)),
+            work=work,
             engine=adapt_engine(engine) if adapt_engine else engine,
             rounds=settings.rounds,
             participation=settings.share_sampled,
@@ -113,6 +115,34 @@ class SimulatedSites(Sites):
         )
         evaluator = Evaluator(setup, algorithm, scorer, settings.personalization)
         return Trainees(setup, algorithm, evaluator)
+
+    def device_for(self, model: nn.Module, settings: Settings) -> torch.device:
+        is_fusible = partial(self._is_fusible, model, settings)
+        return choose_device(settings.device, settings.engine, is_fusible)
+
+    def _is_fusible(self, model: nn.Module, settings: Settings) -> bool:
+        # Trying a large image or language model on the CPU would take long.
+        layers = model.modules() if isinstance(model, nn.Module) else ()
+        if any(isinstance(layer, nn.Embedding | nn.Conv2d) for layer in layers):
+            return False
+        try:
+            _, network, objective, _ = self._prepared(model, settings, torch.device("cpu"))
+        except FedgaugeError:  # The model may run on a GPU alone.
+            return False
+        return can_fuse(network, objective)
+
+    def _prepared(
+        self, model: nn.Module, settings: Settings, device: torch.device
+    ) -> tuple[Federation, Network, Loss, Examples]:
+        federation = self._federation
+        network, sample = try_on_sample(federation, model, settings, device)
+        outputs, task = network.traits.outputs, federation.task
+        form = form_of(federation, network, settings)
+        if (federation := with_next_tokens(federation, network, form)) is not self._federation:
+            form = form_of(federation, network, settings)
+        weights = resolve_class_weights(settings.class_weights, federation, network, form)
+        objective = resolve_loss(settings.loss, task, outputs, sample.y, weights, form, model)
+        return federation, network, objective, sample
 
 
 def _has_plain_targets(federation: Federation) -> bool:

@@ -32,8 +32,9 @@ class Sampler:
         is_poisson: bool = False,
     ) -> None:
         """With `is_poisson`, each client is sampled by itself, so their number varies."""
+        roster = given if callable(given) else None
         # Privacy asks about a round again, and must get the same answer.
-        self._roster = cache(lambda round_: tuple(given(round_))) if callable(given) else None
+        self._roster = roster and cache(lambda round_: tuple(roster(round_)))
         self._is_poisson = is_poisson
         if not isinstance(given, Participation):
             given = Participation(1.0 if callable(given) else given)

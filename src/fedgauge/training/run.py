@@ -45,6 +45,8 @@ class Run:
         self._history, self._final = history, final
         self.algorithm = evaluator.algorithm
         self.engine = progress.stand_in or evaluator.setup.engine.name
+        self.engine_reason = evaluator.setup.engine.reason_for(self.engine)
+        """A sentence that says why no faster engine was used; None for the fused one."""
         self.metric = evaluator.scorer.name
         self.status: Literal["ok", "diverged"] = "diverged" if final is None else "ok"
         self.diverged_round = progress.round if final is None else None

@@ -1,7 +1,7 @@
 """Clients stacked on one axis with `torch.func.vmap`."""
 
 import warnings
-from functools import cached_property
+from functools import cached_property, partial
 from typing import final
 
 import numpy as np
@@ -10,8 +10,7 @@ from torch import Tensor
 from torch.func import vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fedgauge.data.split import Array, Indices, starts_of
-from fedgauge.engines.allocation import total_memory
+from fedgauge.engines.allocation import keep_freed_memory, total_memory
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.cuda import graphs as cuda_graphs
 from fedgauge.engines.cuda.replay import Replayer
@@ -19,19 +18,13 @@ from fedgauge.engines.engine import Engine, gather
 from fedgauge.engines.objective import Objective
 from fedgauge.engines.optimizer import Descent, Stepper
 from fedgauge.engines.torch.own_steps import descend_stacked
-from fedgauge.engines.torch.reference import (
-    ReferenceEngine,
-    differentiate,
-    noise_of,
-    track_buffers_,
-)
-from fedgauge.engines.torch.stacking import Stack, plan_stacks
+from fedgauge.engines.torch.reference import ReferenceEngine, differentiate, track_buffers_
+from fedgauge.engines.torch.stacked_noise import StackedNoise
+from fedgauge.engines.torch.stacking import Stack, plan_stacks, stragglers
+from fedgauge.engines.torch.survey import padding_changes_masks
 from fedgauge.errors import FedgaugeError
 
-_STACKED_STEP_COST = 2
-"""In plain steps of one client, when a small model's step runs from Python."""
-_LEAST_SAVING = 16
-"""Of such steps, for which a second pass over all the rows is worth it."""
+_LARGE_STACK = 2**22  # bytes
 
 
 @final
@@ -40,50 +33,63 @@ class BatchedEngine(Engine):
     chunk_bytes = 32 * 2**20
 
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
-        descent, is_straggler = descent.on(rows.device), self._stragglers(batches.steps)
-        if is_straggler.any():
-            theirs = batches.between(0, batches.steps * is_straggler)
-            rows = self._one_by_one.descend(rows, theirs, descent)
-            batches = batches.between(0, batches.steps * ~is_straggler)
-        return self._descend_stacked(rows, batches, descent) if batches.longest else rows.clone()
+        descent, (alone, stacked) = descent.on(rows.device), self._divide(batches)
+        if alone is not None:
+            rows = self._one_by_one.descend(rows, alone, descent)
+        if not stacked.longest:
+            return rows.clone() if alone is None else rows
+        with sdpa_kernel(SDPBackend.MATH):
+            return self._descend_stacked(rows, stacked, descent)
 
     def descend_on(
         self, objective: Objective, rows: Tensor, batches: Batches, descent: Descent
     ) -> Tensor:
-        if not batches.longest:
-            return rows.clone()
+        alone, stacked = self._divide(batches)
+        if alone is not None:
+            rows = self._one_by_one.descend_on(objective, rows, alone, descent)
+        if not stacked.longest:
+            return rows.clone() if alone is None else rows
         try:
             with sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "There is a performance drop")
-                return descend_stacked(self, rows, batches, descent, objective)
+                return descend_stacked(self, rows, stacked, descent, objective, self.can_pad)
         except RuntimeError as error:
             raise FedgaugeError(f"the batched engine cannot run this objective: {error}") from error
 
-    def _stragglers(self, steps: Indices) -> Array:
-        """The few longest clients, if they finish sooner without `vmap`."""
-        is_straggler = np.zeros(len(steps), dtype=bool)
-        if self._replayer is None or self._replayer.has_failed:
-            order = np.argsort(-steps, kind="stable")
-            ranked = np.append(steps[order], 0)
-            costs = starts_of(ranked) + _STACKED_STEP_COST * ranked
-            if costs[0] - costs.min() >= _LEAST_SAVING:
-                is_straggler[order[: costs.argmin()]] = True
-        return is_straggler
+    @cached_property
+    def can_pad(self) -> bool:
+        """Whether batches of different sizes can share a stack."""
+        if self.network.traits.couples_examples or self.layout.has_buffers:
+            return False
+        return self.objective.is_per_example and not padding_changes_masks(self.network)
+
+    def _divide(self, batches: Batches) -> tuple[Batches | None, Batches]:
+        """Those of the clients that finish sooner without `vmap`, if any do, and the others."""
+        if self._replayer is not None and not self._replayer.has_failed:
+            return None, batches
+        is_alone, _ = stragglers(batches.steps, batches.sizes, can_pad=self.can_pad)
+        if not is_alone.any():
+            return None, batches
+        steps = batches.steps * is_alone
+        return batches.between(0, steps), batches.between(0, batches.steps - steps)
 
     def _descend_stacked(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
         # With the longest first, the clients that still have steps are always a prefix.
         order = np.argsort(-batches.steps, kind="stable")
         first, steps = batches.first_batch[order], batches.steps[order]
         permutation = torch.from_numpy(order).to(rows.device)
-        rows, descent = rows[permutation], descent.of(permutation)
+        rows, descent = rows.index_select(0, permutation), descent.of(permutation)
         chosen = [first[steps > step] + step for step in range(batches.longest)]
         stepper = Stepper(self.layout)
-        for own, stacks in zip(chosen, self._plan(batches, chosen), strict=True):
+        if rows.is_cpu and rows.nbytes > _LARGE_STACK:
+            keep_freed_memory()
+        plan = plan_stacks(batches, chosen, can_pad=self.can_pad)
+        for own, stacks in zip(chosen, plan, strict=True):
             active = slice(0, len(own))
             gradient, buffers = self._differentiate(rows[active], batches, stacks)
             stepper.step_(rows[active], gradient, descent.of(active))
             track_buffers_(rows[active, self.layout.buffers], buffers, descent.mask)
-        return rows[permutation.argsort()]
+        return rows.index_select(0, permutation.argsort())
 
     def gradient(self, rows: Tensor, batch: Batches) -> Tensor:
         return self._on_one_batch(rows, batch, None)
@@ -107,19 +113,20 @@ class BatchedEngine(Engine):
         return Replayer(capture, total_memory(device) // 8) if capture else None
 
     def _on_one_batch(self, rows: Tensor, batch: Batches, vectors: Tensor | None) -> Tensor:
-        results = rows.new_zeros(rows.shape)
+        alone, batch = self._divide(batch)
+        if alone is None:
+            results = rows.new_zeros(rows.shape)
+        elif vectors is None:
+            results = self._one_by_one.gradient(rows, alone)
+        else:
+            results = self._one_by_one.hessian_product(rows, vectors, alone)
         if len(active := torch.from_numpy(batch.steps.nonzero()[0]).to(rows.device)):
             vectors = None if vectors is None else vectors[active, self.layout.parameters]
-            (stacks,) = self._plan(batch, [np.arange(len(active))])
-            result, _ = self._differentiate(rows[active], batch, stacks, vectors)
+            (stacks,) = plan_stacks(batch, [np.arange(len(active))], can_pad=self.can_pad)
+            with sdpa_kernel(SDPBackend.MATH):
+                result, _ = self._differentiate(rows[active], batch, stacks, vectors)
             results[active, self.layout.parameters] = result
         return results
-
-    def _plan(self, batches: Batches, chosen: list[Indices]) -> list[list[Stack]]:
-        can_pad = self.objective.is_per_example and not (
-            self.network.traits.couples_examples or self.layout.has_buffers
-        )
-        return plan_stacks(batches, chosen, can_pad=can_pad)
 
     def _differentiate(
         self, rows: Tensor, batches: Batches, stacks: list[Stack], vectors: Tensor | None = None
@@ -141,14 +148,15 @@ class BatchedEngine(Engine):
         if stack.is_real is not None:
             weights = stack.is_real.to(rows) if weights is None else weights * stack.is_real
 
-        inputs = rows, x, targets, weights, vectors
+        inputs, noise = (rows, x, targets, weights, vectors), StackedNoise(self.network, stack)
         if self._replayer is not None:
-            return self._replayer.call(self._differentiate_gathered, inputs)
-        with noise_of(self.network, stack.key):
-            return self._differentiate_gathered(*inputs)
+            return self._replayer.call(partial(self._differentiate_gathered, noise), inputs)
+        with noise.of_stack():
+            return self._differentiate_gathered(noise, *inputs)
 
     def _differentiate_gathered(
         self,
+        noise: StackedNoise,
         rows: Tensor,
         x: Tensor,
         targets: Tensor,
@@ -158,14 +166,22 @@ class BatchedEngine(Engine):
         """What a graph captures. The optimizer stays out, since its numbers would be baked in."""
 
         def client_loss(
-            parameters: Tensor, buffers: Tensor, x: Tensor, targets: Tensor, weights: Tensor | None
+            parameters: Tensor,
+            buffers: Tensor,
+            x: Tensor,
+            targets: Tensor,
+            weights: Tensor | None,
+            member: Tensor | None,
         ) -> tuple[Tensor, Tensor]:
-            outputs, buffers = self.network.call(parameters, buffers, x, training=True)
+            with self.network.holding(parameters, buffers) as forward:
+                with noise.of_member(member):
+                    outputs = forward(x, True)
+                buffers = self.network.held_buffers() if self.layout.has_buffers else buffers
             return self.objective.mean(outputs, targets, weights), buffers
 
-        axes = 0, 0, 0, 0, None if weights is None else 0
-        stacked = vmap(client_loss, axes, randomness="different")
         parameters = rows[:, self.layout.parameters].detach().requires_grad_()
-        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
-            losses, buffers = stacked(parameters, rows[:, self.layout.buffers], x, targets, weights)
+        arguments = parameters, rows[:, self.layout.buffers], x, targets, weights, noise.members
+        axes = tuple(None if each is None else 0 for each in arguments)
+        with torch.enable_grad():
+            losses, buffers = vmap(client_loss, axes, randomness="different")(*arguments)
             return differentiate(losses.sum(), parameters, vectors), buffers

@@ -61,6 +61,7 @@ class DeferringEngine(Engine):
         self._engine, self._answer = engine, generators_lent()(answer)
         self.chunk_size = engine.chunk_size
         self.for_objectives = engine.for_objectives or (lambda: [engine])
+        self.reason_for = engine.reason_for
 
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
         return self._answer(Call(rows, batches, descent))

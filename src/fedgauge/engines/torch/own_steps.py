@@ -12,12 +12,19 @@ from fedgauge.engines.batches import Batches
 from fedgauge.engines.engine import Engine, gather
 from fedgauge.engines.objective import Objective, Pass, gradients_of, is_shared, mean_of
 from fedgauge.engines.optimizer import Descent, Stepper, TrainedContext
-from fedgauge.engines.torch.reference import noise_of, track_buffers_
+from fedgauge.engines.torch.reference import track_buffers_
+from fedgauge.engines.torch.stacked_noise import StackedNoise
 from fedgauge.engines.torch.stacking import Stack, plan_stacks
+from fedgauge.engines.torch.survey import global_noise
 
 
 def descend_stacked(
-    engine: Engine, rows: Tensor, batches: Batches, descent: Descent, objective: Objective
+    engine: Engine,
+    rows: Tensor,
+    batches: Batches,
+    descent: Descent,
+    objective: Objective,
+    can_pad: bool,
 ) -> Tensor:
     """It raises whatever `vmap` does, for an objective that branches on its tensors' values."""
     layout = engine.layout
@@ -27,7 +34,7 @@ def descend_stacked(
     permutation = torch.from_numpy(order).to(rows.device)
     context = {name: _of(each, permutation) for name, each in objective.context.items()}
     chosen = [first[steps > step] + step for step in range(batches.longest)]
-    can_pad = _can_pad(engine, rows, batches, objective)
+    can_pad = can_pad and _can_pad(engine, rows, batches, objective)
     rows, descent = rows[permutation], descent.on(rows.device).of(permutation)
     stepper, trained = Stepper(layout), TrainedContext(context, objective.trained)
     plan = plan_stacks(batches, chosen, can_pad=can_pad, spread=np.inf)
@@ -60,9 +67,7 @@ def _can_pad(engine: Engine, rows: Tensor, batches: Batches, objective: Objectiv
     Otherwise each size of batch takes its own pass.
     """
     network, largest = engine.network, int(batches.sizes.argmax())
-    if not engine.objective.is_per_example or network.traits.couples_examples:
-        return False
-    if network.layout.has_buffers or batches.sizes.min() == batches.sizes[largest]:
+    if batches.sizes.min() == batches.sizes[largest]:
         return False
     client = int(np.searchsorted(np.cumsum(batches.steps), largest, side="right"))
     context = {name: each[client] for name, each in objective.context.items()}
@@ -72,7 +77,7 @@ def _can_pad(engine: Engine, rows: Tensor, batches: Batches, objective: Objectiv
     def values(padding: int) -> Tensor:
         places = torch.arange(size + padding, device=rows.device)
         x, targets, _ = gather(batches, int(batches.starts[largest]) + places.clamp(max=size - 1))
-        with noise_of(network, 0), network.recording_features() as seen:
+        with global_noise(network, 0), network.recording_features() as seen:
             outputs, _ = network.call(row, row[:0], x, training=False)
         own, batch = Pass(outputs, seen[-1]), (x, targets, (places < size).to(row))
         return objective.value(network, engine.objective, own, batch, context, 0)
@@ -92,6 +97,7 @@ def _differentiate(
 ) -> list[Tensor]:
     """The stack's new buffers, and its gradients: the model's, and then the trained context's."""
     network, count = engine.network, len(stack.members)
+    noise = StackedNoise(network, stack)
     members = slice(0, count) if is_everyone else stack.members
     x, targets, weights = gather(batches, stack.entries)
     if stack.is_real is not None:
@@ -103,24 +109,21 @@ def _differentiate(
 
     def client_loss(parameters: Tensor, buffers: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
         """Its arguments are flat, since vmap takes long to walk nested ones."""
-        batch, named = others[:3], dict(zip(own, others[3:], strict=True))
-        with network.recording_features() as seen:
+        batch, named = others[:3], dict(zip(own, others[4:], strict=True))
+        with network.recording_features() as seen, noise.of_member(others[3]):
             outputs, buffers = network.call(parameters, buffers, batch[0], training=True)
         passed = Pass(outputs, seen[-1])
         values = objective.value(network, engine.objective, passed, batch, named, count)
         return mean_of(values, batch[2]), buffers
 
     leaves = [parameters, *(own[name] for name in objective.trained)]
-    arguments: tuple[Any, ...] = parameters, rows[1][members], x, targets, weights, *own.values()
+    mapped = parameters, rows[1][members], x, targets, weights, noise.members
+    arguments: tuple[Any, ...] = *mapped, *own.values()
     axes = (
-        0,
-        0,
-        0,
-        0,
-        None if weights is None else 0,
+        *(None if each is None else 0 for each in mapped),
         *(None if s else 0 for s in shared.values()),
     )
-    with torch.enable_grad(), noise_of(network, stack.key):
+    with torch.enable_grad(), noise.of_stack():
         if count == 1:  # The longest client's last steps, where vmap would be most of the cost.
             alone = (
                 each if axis is None else each[0]

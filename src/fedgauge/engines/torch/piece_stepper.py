@@ -1,6 +1,8 @@
 """One client's steps, from gradients that come tensor by tensor, as autograd gives them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
 
 import numpy as np
 import torch
@@ -9,51 +11,64 @@ from torch import Tensor
 from fedgauge.engines.allocation import empty_floats, empty_rows
 from fedgauge.engines.cpu.compiling import entry_point
 from fedgauge.engines.cpu.fused.records import Floats
-from fedgauge.engines.optimizer import Descent, Stepper
+from fedgauge.engines.optimizer import Descent, Optimizer, Stepper
 from fedgauge.models.layout import Layout
+from fedgauge.models.network import Network
 
 _FEWEST_FOR_ONE_PASS = 100_000
 _ABSENT = np.empty(0, np.float32)
 
+Step = Callable[[Sequence[Tensor]], None]
 
-class PieceStepper:
+
+def piece_stepper(network: Network, rows: Tensor, descent: Descent) -> Step:
     """Moves `rows`, which holds one row, as `Stepper` does.
 
-    That takes up to seven passes over the weights, after one to join the gradients. On one thread,
-    a large model's SGD gets a single compiled pass instead.
+    That takes up to seven passes over the weights, after one to join the gradients. Plain SGD needs
+    only one, and on one thread a large model's SGD gets one compiled pass for all its terms.
     """
+    layout, optimizer = network.layout, descent.optimizer
+    if is_plain(descent, rows):
+        pieces = network.split(rows[0, layout.parameters])
+        return partial(torch._foreach_add_, pieces, alpha=-float(descent.lr))
+    if (
+        (optimizer.name, optimizer.clip) == ("sgd", None)
+        and descent.mask is None
+        and layout.size >= _FEWEST_FOR_ONE_PASS
+        and (rows.device.type, rows.dtype) == ("cpu", torch.float32)
+        and torch.get_num_threads() == 1
+    ):
+        return _compiled_stepper(layout, rows[0].numpy(), descent)
+    stepper, joined = Stepper(layout), empty_rows(rows)
+    places = network.split(joined[0, layout.parameters])
 
-    def __init__(self, layout: Layout, rows: Tensor, descent: Descent) -> None:
-        self._rows, self._descent, self._is_first = rows, descent, True
-        self._columns = [entry.columns for entry in layout.entries if not entry.is_buffer]
-        optimizer = descent.optimizer
-        self._in_one_pass = (
-            (optimizer.name, optimizer.clip) == ("sgd", None)
-            and descent.mask is None
-            and layout.size >= _FEWEST_FOR_ONE_PASS
-            and (rows.device.type, rows.dtype) == ("cpu", torch.float32)
-            and torch.get_num_threads() == 1
-        )
-        if self._in_one_pass:
-            velocity = empty_floats((layout.size,)) if optimizer.momentum else _ABSENT
-            self._terms = velocity, _term(descent.anchor, layout), _term(descent.shift, layout)
-        else:
-            self._stepper, self._gradient = Stepper(layout), empty_rows(rows)
+    def step_(gradients: Sequence[Tensor]) -> None:
+        torch._foreach_copy_(places, list(gradients))
+        stepper.step_(rows, joined, descent)
 
-    def step_(self, gradients: Sequence[Tensor]) -> None:
-        descent, pieces = self._descent, zip(self._columns, gradients, strict=True)
-        if not self._in_one_pass:
-            for columns, values in pieces:
-                self._gradient[0, columns].view(values.shape).copy_(values)
-            self._stepper.step_(self._rows, self._gradient, descent)
-            return
-        row, optimizer = self._rows[0].numpy(), descent.optimizer
-        settings = descent.lr, optimizer.momentum, optimizer.weight_decay, descent.pull
-        rates = tuple(map(float, settings))
-        for columns, values in pieces:
-            terms = (term[columns] for term in self._terms)
-            _step_in_one_pass(row[columns], _flat(values), *terms, rates, self._is_first)
-        self._is_first = False
+    return step_
+
+
+def is_plain(descent: Descent, rows: Tensor) -> bool:
+    """Whether a step only adds a multiple of the gradient, which may then be sparse."""
+    has_terms = any(each is not None for each in (descent.anchor, descent.shift, descent.mask))
+    return descent.optimizer == Optimizer() and rows.is_cpu and not has_terms
+
+
+def _compiled_stepper(layout: Layout, row: Floats, descent: Descent) -> Step:
+    optimizer, steps = descent.optimizer, count()
+    columns = [entry.columns for entry in layout.entries if not entry.is_buffer]
+    velocity = empty_floats((layout.size,)) if optimizer.momentum else _ABSENT
+    terms = velocity, _term(descent.anchor, layout), _term(descent.shift, layout)
+    settings = descent.lr, optimizer.momentum, optimizer.weight_decay, descent.pull
+    rates = tuple(map(float, settings))
+
+    def step_(gradients: Sequence[Tensor]) -> None:
+        is_first = next(steps) == 0
+        for own, values in zip(columns, gradients, strict=True):
+            _step_in_one_pass(row[own], _flat(values), *(t[own] for t in terms), rates, is_first)
+
+    return step_
 
 
 def _term(row: Tensor | None, layout: Layout) -> Floats:

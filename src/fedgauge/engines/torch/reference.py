@@ -9,35 +9,30 @@ from typing import Any, final
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.graph import disable_saved_tensors_hooks
+from torch.autograd.graph import _engine_run_backward
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fedgauge import _random
 from fedgauge.engines.allocation import empty_rows
 from fedgauge.engines.batches import Batches
-from fedgauge.engines.cpu.layers.mode import QuickLayers
 from fedgauge.engines.engine import Engine, gather
 from fedgauge.engines.losses import Loss
 from fedgauge.engines.objective import Objective, Pass, gradients_of, mean_of
 from fedgauge.engines.optimizer import Descent, TrainedContext
-from fedgauge.engines.threads import in_parallel
-from fedgauge.engines.torch.piece_stepper import PieceStepper
+from fedgauge.engines.threads import in_parallel, torch_threads
+from fedgauge.engines.torch.dropout import Masks
+from fedgauge.engines.torch.piece_stepper import is_plain, piece_stepper
+from fedgauge.engines.torch.speedups import Speedups
+from fedgauge.engines.torch.survey import global_noise, survey_of
 from fedgauge.errors import FedgaugeError
-from fedgauge.models.layout import Layout
-from fedgauge.models.network import Network
+from fedgauge.models.network import Forward, Network
 from fedgauge.models.seeding import seeded
 
 PREDICTION_BLOCK = 512
 IMAGE_BLOCK = 96
-
-
-def is_heavy(layout: Layout) -> bool:
-    """Whether a step's arithmetic outweighs Python's overhead.
-
-    Light models gain from stacking clients, which heavy ones lose again in cache misses. Heavy
-    ones gain from a thread for each client, where light ones would only wait for the interpreter.
-    """
-    return layout.size > 100_000 or layout.has_convolutions
+_NOTHING = nullcontext()
+_LARGEST_SHARE = 0.6
+"""Of all examples. A client with more is done sooner by all threads than on one of its own."""
 
 
 @final
@@ -47,33 +42,14 @@ class ReferenceEngine(Engine):
 
     def __init__(self, network: Network, objective: Loss, threads: int) -> None:
         super().__init__(network, objective, threads)
-        self._channels_last = self._quick_layers = False
-        if any(len(entry.shape) == 4 for entry in self.layout.entries):
-            self._channels_last = self._runs_with(channels_last=True)
-        if self.layout.has_convolutions and not network.calling.autocast:
-            self._quick_layers = self._channels_last or self._runs_with(channels_last=False)
-
-    def _runs_with(self, channels_last: bool) -> bool:
-        """Channels last make convolutions faster, but break `view` in a user's own forward.
-
-        Checkpointing repeats the forward pass without the quick layers, so it rules out both.
-        """
-        row, x = self.network.start, self.network.traits.inputs.clone()
-        weights = row[self.layout.parameters], row[self.layout.buffers]
-        try:
-            with noise_of(self.network, 0), torch.enable_grad(), disable_saved_tensors_hooks(""):
-                self.network.call(*weights, x, training=True, channels_last=channels_last)
-        except RuntimeError:
-            return False
-        return True
+        self._survey = survey_of(network)
+        self._needs_generator = network.traits.is_random and not self._survey.keyed
+        self._speedups = Speedups(network)
 
     @cached_property
     def _networks(self) -> list[Network]:
-        """One for each thread that takes clients. Dropout's generator is global, so it gets one."""
-        network = self.network
-        if network.device.type != "cpu" or network.traits.is_random or not is_heavy(self.layout):
-            return [network]
-        return [network, *(network.twin() for _ in range(self.threads - 1))]
+        """One for each thread that takes clients."""
+        return [self.network, *(self.network.twin() for _ in range(self.threads - 1))]
 
     def _for_each(
         self, batches: Batches, work: Callable[[Network, int], None], *, in_turn: bool = False
@@ -81,46 +57,61 @@ class ReferenceEngine(Engine):
         """Work on the clients that have batches, the largest first."""
         sizes = batches.client_sizes
         queue = deque(np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist())
-        workers = 1 if in_turn else max(1, min(len(self._networks), len(queue)))
 
-        def serve(worker: int) -> None:
-            if workers > 1:
-                torch.set_num_threads(self.threads // workers)
+        def serve(worker: int, clients: deque[int], threads: int) -> None:
             try:
-                with torch.no_grad():
-                    for client in _taken_from(queue):
-                        work(self._networks[worker], client)
+                with torch.no_grad(), torch_threads(threads):
+                    for client in _taken_from(clients):
+                        work(self._networks[worker] if worker else self.network, client)
             finally:
-                queue.clear()  # After a failure or Ctrl-C, the other threads stop too.
+                clients.clear()  # After a failure or Ctrl-C, the other threads stop too.
 
-        with self.running() if workers > 1 else nullcontext():
-            in_parallel(serve, workers, self.threads)
+        if not queue or batches.sizes.mean() < self._survey.heavy_batch:
+            serve(0, queue, 1)  # Waking other threads would take longer than the work.
+        elif in_turn or self._needs_generator or self.network.device.type != "cpu":
+            serve(0, queue, torch.get_num_threads())
+        elif sizes.max() > _LARGEST_SHARE * sizes.sum():
+            serve(0, deque([queue.popleft()]), torch.get_num_threads())
+        if workers := min(len(self._networks), self.threads, len(queue)):
+            with self.running():
+                share = partial(serve, clients=queue, threads=self.threads // workers)
+                in_parallel(share, workers, self.threads)
 
-    def _layers(self) -> AbstractContextManager[object]:
-        """The quick layers use one thread."""
-        alone = self.network.device.type == "cpu" and torch.get_num_threads() == 1
-        return QuickLayers() if self._quick_layers and alone else nullcontext()
+    def _holding(
+        self, network: Network, parameters: Tensor | list[Tensor], row: Tensor
+    ) -> AbstractContextManager[Forward]:
+        buffers = row[self.layout.buffers]
+        return network.holding(parameters, buffers, channels_last=self._speedups.channels_last)
+
+    def _seeded(self, key: int) -> AbstractContextManager[None]:
+        return global_noise(self.network, key) if self._needs_generator else _NOTHING
+
+    def _masked(self, network: Network, key: _random.Keys) -> AbstractContextManager[object]:
+        reach = self._survey.keyed
+        return Masks(key).used_by(network, reach) if reach else _NOTHING
 
     def _differentiate(
         self,
         network: Network,
-        parameters: Tensor | list[Tensor],
-        row: Tensor,
+        forward: Forward,
         batches: Batches,
         batch: int,
         backward: Callable[[Tensor], Any],
         own: Callable[..., Tensor] | None = None,
-    ) -> tuple[Any, Tensor]:
-        """`backward` of the batch's loss, or of its `own` objective, and the new buffers."""
-        start = int(batches.starts[batch])
+        *,
+        quick: bool = True,
+    ) -> Any:
+        """`backward` of the batch's loss, or of its `own` objective."""
+        start, key = int(batches.starts[batch]), batches.keys[batch : batch + 1]
         x, targets, weights = gather(batches, slice(start, start + int(batches.sizes[batch])))
         if network.calling.augment:
-            with seeded(
-                _random.key(int(batches.keys[batch]), "augment"), network.device, everywhere=True
-            ):
+            with seeded(_random.key(int(key[0]), "augment"), network.device, everywhere=True):
                 x = network.calling.augmented(x)
-
-        def finish(outputs: Tensor) -> Any:
+        features = network.recording_features() if own else nullcontext([])
+        with torch.enable_grad(), self._seeded(int(key[0])), features as seen:
+            layers = self._speedups.in_pass_of(network) if quick else _NOTHING
+            with layers, self._masked(network, key):
+                outputs = forward(x, True)
             if own is None:
                 loss = self.objective.mean(outputs, targets, weights)
             else:
@@ -132,47 +123,47 @@ class ReferenceEngine(Engine):
             except RuntimeError as error:
                 raise FedgaugeError(f"the model's backward pass fails: {error}") from error
 
-        weights_in_row = parameters, row[self.layout.buffers]
-        features = network.recording_features() if own else nullcontext([])
-        with torch.enable_grad(), noise_of(network, int(batches.keys[batch])), features as seen:
-            return network.call(
-                *weights_in_row, x, training=True, channels_last=self._channels_last, then=finish
-            )
-
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
         return self.descend_on(None, rows, batches, descent)
 
     def descend_on(
         self, objective: Objective | None, rows: Tensor, batches: Batches, descent: Descent
     ) -> Tensor:
-        rows = empty_rows(rows).copy_(rows)
+        start, rows, layout = rows, empty_rows(rows), self.layout
+        idle = torch.from_numpy(np.flatnonzero(batches.client_sizes == 0)).to(rows.device)
+        rows[idle] = start[idle]
         context, names = (objective.context, objective.trained) if objective else ({}, ())
+        mask = descent.mask if layout.has_buffers else None
+        freezes_buffers = mask is not None and not mask[layout.buffers].all()
+        takes_sparse = is_plain(descent, rows) and self._survey.has_plain_graph
 
         def train(network: Network, client: int) -> None:
             own, first = slice(client, client + 1), batches.first_batch[client]
-            stepper = PieceStepper(self.layout, rows[own], descent.of(own))
+            row, own_descent = rows[client].copy_(start[client]), descent.of(own)
+            step_ = piece_stepper(network, rows[own], own_descent)
             trained = TrainedContext(context, names)
             # `data` has a version counter of its own, which other threads' steps leave alone.
-            leaves = network.split(rows[client, self.layout.parameters].data)
+            leaves = network.split(row[layout.parameters].data)
             given = {name: each[client].data for name, each in context.items()}
             inputs = [each.requires_grad_() for each in (*leaves, *map(given.__getitem__, names))]
             backward: Callable[[Tensor], Any] = partial(gradients_of, leaves=inputs)
+            value = None
             if objective is None:
-                backward = partial(torch.autograd.grad, inputs=leaves, materialize_grads=True)
-            value = (
-                partial(objective.value, network, self.objective, context=given)
-                if objective
-                else None
-            )
-            for batch in range(first, first + batches.steps[client]):
-                with self._layers():
-                    gradients, buffers = self._differentiate(
-                        network, leaves, rows[client], batches, batch, backward, value
-                    )
-                stepper.step_(gradients[: len(leaves)])
-                trained.step_(own, gradients[len(leaves) :], descent.of(own))
-                del gradients  # Its room can then serve the next step.
-                track_buffers_(rows[own, self.layout.buffers], buffers, descent.mask)
+                backward = partial(_gradients, tuple(leaves), row.new_ones(()))
+            else:
+                value = partial(objective.value, network, self.objective, context=given)
+            tables = network.running.with_sparse_gradients() if takes_sparse else _NOTHING
+            with self._holding(network, leaves, row) as forward, tables:
+                for batch in range(first, first + batches.steps[client]):
+                    found = self._differentiate(network, forward, batches, batch, backward, value)
+                    step_(found[: len(leaves)])
+                    trained.step_(own, found[len(leaves) :], own_descent)
+                    del found  # Its room can then serve the next step.
+                    if freezes_buffers:
+                        track_buffers_(row[layout.buffers], network.held_buffers(), mask)
+                        network.hold_buffers(row[layout.buffers])
+                if layout.has_buffers:
+                    row[layout.buffers] = network.held_buffers()
 
         # The user's objective may draw from the global generator.
         module = getattr(objective and objective.function, "__module__", None) or ""
@@ -188,11 +179,12 @@ class ReferenceEngine(Engine):
             vector = None if vectors is None else vectors[client, columns]
             parameters = rows[client, columns].detach().requires_grad_()
             backward = partial(differentiate, parameters=parameters, vector=vector)
-            with self._layers() if vector is None else nullcontext():
-                result, _ = self._differentiate(
-                    network, parameters, rows[client], batch, batch.first_batch[client], backward
+            with torch.enable_grad(), self._holding(network, parameters, rows[client]) as forward:
+                own = batch.first_batch[client]
+                found = self._differentiate(
+                    network, forward, batch, own, backward, quick=vector is None
                 )
-            results[client, columns] = result
+            results[client, columns] = found
 
         self._for_each(batch, find)
         return results
@@ -226,13 +218,13 @@ class ReferenceEngine(Engine):
 
     @torch.no_grad()
     def _forward(self, network: Network, row: Tensor, x: Tensor, features: bool) -> Tensor:
-        own = row[self.layout.parameters], row[self.layout.buffers]
         with (
             network.recording_features(enabled=features) as seen,
-            noise_of(network, 0),
-            self._layers(),
+            self._seeded(0),
+            self._holding(network, row[self.layout.parameters], row) as forward,
+            self._speedups.in_pass_of(network),
         ):
-            outputs, _ = network.call(*own, x, training=False, channels_last=self._channels_last)
+            outputs = forward(x, False)
         found: Tensor = seen[-1] if features else outputs
         return found.to(network.dtype)  # Autocast within the model may have made it bfloat16.
 
@@ -243,10 +235,12 @@ def _taken_from(queue: deque[int]) -> Iterator[int]:
             yield queue.popleft()
 
 
-def noise_of(network: Network, key: int) -> AbstractContextManager[None]:
-    if not network.traits.is_random:
-        return nullcontext()
-    return seeded(key, network.device, everywhere=network.traits.draws_outside_torch)
+def _gradients(leaves: tuple[Tensor, ...], one: Tensor, loss: Tensor) -> list[Tensor]:
+    """`torch.autograd.grad` without its checks, which are a tenth of a small model's step."""
+    found: Any = _engine_run_backward(
+        (loss,), (one,), False, False, leaves, True, accumulate_grad=False
+    )
+    return [torch.zeros_like(w) if g is None else g for w, g in zip(leaves, found, strict=True)]
 
 
 def differentiate(loss: Tensor, parameters: Tensor, vector: Tensor | None) -> Tensor:

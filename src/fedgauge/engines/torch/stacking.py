@@ -7,8 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedgauge.data.split import Array, Indices
+from fedgauge._random import Keys
+from fedgauge.data.split import Array, Indices, starts_of
 from fedgauge.engines.batches import Batches
+
+_STACK_COST = 3
+"""Of a stack's step, in steps of one client alone, when a small model runs from Python."""
+_LEAST_SAVING = 16
+"""Of such steps, for which a second pass over all the rows is worth it."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,26 @@ class Stack:
     """For each member, positions in `Batches.index`."""
     is_real: Tensor | None
     """0 on padding, which repeats a real example so that it is always a valid input."""
-    key: int
+    keys: Keys
+
+
+def stragglers(steps: Indices, sizes: Indices, *, can_pad: bool) -> tuple[Array, int]:
+    """The longest clients, if they finish sooner alone, and what all steps cost then.
+
+    `sizes` are those of every client's batches. Without padding, each takes a stack of its own.
+    """
+    order = np.argsort(-steps, kind="stable")
+    stacks = ranked = np.append(steps[order], 0)
+    if not can_pad and len(sizes):
+        turns = np.arange(len(sizes)) - np.repeat(starts_of(steps), steps)
+        kinds, kind = np.unique(turns * (sizes.max() + 1) + sizes, return_inverse=True)
+        shortest = np.zeros(len(kinds), np.int64)
+        np.maximum.at(shortest, kind, np.repeat(order.argsort(), steps))
+        stacks = np.bincount(shortest, minlength=len(ranked))[::-1].cumsum()[::-1]
+    # Each entry is the cost with so many clients alone.
+    costs = starts_of(ranked) + _STACK_COST * stacks
+    count = int(costs.argmin()) if costs[0] - costs.min() >= _LEAST_SAVING else 0
+    return order.argsort() < count, int(costs[count])
 
 
 def plan_stacks(
@@ -40,11 +65,11 @@ def plan_stacks(
             entries = batches.starts[own][:, None] + np.minimum(places, sizes - 1)
             is_padded = sizes.min() < sizes.max()
             arrays += [members, entries, places < sizes] if is_padded else [members, entries]
-            outlines.append((step, is_padded, int(np.bitwise_xor.reduce(batches.keys[own]))))
+            outlines.append((step, is_padded, batches.keys[own]))
     tensors = _uploaded(arrays, batches.examples.x.device)
     plan: list[list[Stack]] = [[] for _ in steps]
-    for step, is_padded, key in outlines:
-        stack = Stack(next(tensors), next(tensors), next(tensors) if is_padded else None, key)
+    for step, is_padded, keys in outlines:
+        stack = Stack(next(tensors), next(tensors), next(tensors) if is_padded else None, keys)
         plan[step].append(stack)
     return plan
 

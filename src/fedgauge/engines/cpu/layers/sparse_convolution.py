@@ -22,8 +22,12 @@ _SHORTEST_RUN = 48
 """Kernel width times input channels; shorter runs do not fill the vector units."""
 
 
+def has_long_runs(weight: Tensor) -> bool:
+    return weight.shape[1] * weight.shape[3] >= _SHORTEST_RUN
+
+
 def suits(weight: Tensor) -> bool:
-    return weight.shape[1] * weight.shape[3] >= _SHORTEST_RUN and torch.is_grad_enabled()
+    return has_long_runs(weight) and torch.is_grad_enabled()
 
 
 class SparseConvolution(torch.autograd.Function):
@@ -52,8 +56,8 @@ class SparseConvolution(torch.autograd.Function):
 
 
 def _is_sparse(errors: Tensor) -> bool:
-    """Judged by a few images, since either answer gives the right result."""
-    sample = errors[:4].numpy(force=True)
+    """Judged by one image, since either answer gives the right result."""
+    sample = errors[0].numpy(force=True)
     return bool(np.count_nonzero(sample != 0) <= _DENSEST * sample.size)
 
 

@@ -15,7 +15,7 @@ from fedgauge.engines.cpu.vectors import WIDTH, address, advance, load, prefetch
 
 _DENSEST = 0.7
 """The share of non-zero errors up to which skipping beats PyTorch's dense pass."""
-_FEWEST_WEIGHTS = 2**17
+FEWEST_WEIGHTS = 2**17
 _PANEL = 4 * WIDTH
 _BLOCK = 64
 
@@ -23,7 +23,7 @@ Whole = NDArray[np.int64]
 
 
 def suits(x: Tensor, weight: Tensor) -> bool:
-    is_large = weight.numel() >= _FEWEST_WEIGHTS and weight.shape[-1] % _PANEL == 0
+    is_large = weight.numel() >= FEWEST_WEIGHTS and weight.shape[-1] % _PANEL == 0
     return is_large and x.ndim == weight.ndim == 2 and torch.is_grad_enabled()
 
 
