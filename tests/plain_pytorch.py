@@ -1,4 +1,4 @@
-"""One client with whole batches, for whom FedAvg is PyTorch's own gradient descent."""
+"""Equal clients with whole batches, for whom FedAvg is PyTorch's own gradient descent."""
 
 import torch
 from torch import nn
@@ -18,8 +18,9 @@ class Apply(nn.Module):
         return self.function(x)
 
 
-def federated(model, x, y, algorithm=None, **settings):
-    federation = fg.Federation.from_arrays({"a": (x, y)}, test={"a": (x, y)})
+def federated(model, x, y, algorithm=None, clients="a", **settings):
+    rows = dict.fromkeys(clients, (x, y))
+    federation = fg.Federation.from_arrays(rows, test=rows)
     plain = {"rounds": STEPS, "lr": RATE, "local_epochs": 1, "batch_size": None, "threads": 1}
     return fg.train(federation, model, algorithm or fg.algorithms.FedAvg(), **plain | settings)
 

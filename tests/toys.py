@@ -51,3 +51,10 @@ def blob_federation(sizes=(20, 7, 33), flip=(), unseen=None):
 
 def small_mlp(seed=0):
     return fg.models.mlp(3, (8,), 2, seed=seed)
+
+
+class Residual(nn.Sequential):
+    """A skip connection, which the fused engine does not take."""
+
+    def forward(self, x):
+        return x + super().forward(x)

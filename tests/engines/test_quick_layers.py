@@ -46,13 +46,17 @@ def fixed_draws():
         ("SpectralConvolution", (7, 32, 14, 14), 64, 5, 2),
         ("SpectralConvolution", (9, 48, 13, 16), 32, (4, 7), (0, 3)),
         ("SpectralConvolution", (5, 16, 5, 6), 16, (7, 5), (8, 2)),
-        ("FirstConvolution", (3, 1, 28, 28), 32, 5, 2),
-        ("FirstConvolution", (1, 3, 9, 12), 16, (2, 4), (0, 1)),
+        ("DirectConvolution", (3, 1, 28, 28), 32, 5, 2),
+        ("DirectConvolution", (1, 3, 9, 12), 16, (2, 4), (0, 1)),
+        ("DirectConvolution", (3, 1, 9, 11), 6, 5, 2),
+        ("DirectConvolution", (2, 2, 7, 5), 1, (3, 1), (4, 0)),
+        ("DirectConvolution", (3, 6, 8, 9), 13, 3, 0),
+        ("DirectConvolution", (3, 10, 8, 9), 20, 5, (0, 1)),
     ],
 )
 def test_convolutions_agree_with_pytorch(step, shape, units, window, padding, bias, layout):
     layer = nn.Conv2d(shape[1], units, window, padding=padding, bias=bias).to(memory_format=layout)
-    x = torch.randn(shape, requires_grad=step != "FirstConvolution")
+    x = torch.randn(shape, requires_grad=shape[1] > 3)
     assert step in compare(layer, x)
 
 
@@ -82,8 +86,10 @@ def test_a_linear_layer_skips_zeros_only_if_there_are_many(monkeypatch, rows, bi
     assert len(calls) == 2 * rectified
 
 
-def test_pooling_treats_ties_and_nan_as_pytorch_does():
-    x = torch.randint(4, (3, 32, 6, 10)).float().contiguous(memory_format=torch.channels_last)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("channels", [32, 3, 20])
+def test_pooling_treats_ties_and_nan_as_pytorch_does(channels, layout):
+    x = torch.randint(4, (3, channels, 6, 10)).float().contiguous(memory_format=layout)
     x.masked_fill_(torch.rand(x.shape) < 0.1, torch.nan).requires_grad_()
     with QuickLayers():
         outputs = nn.functional.max_pool2d(x, 2)
@@ -99,7 +105,7 @@ def test_pooling_treats_ties_and_nan_as_pytorch_does():
 def test_the_cnn_has_pytorchs_first_and_second_derivatives(create_graph):
     model = fg.models.cnn((1, 12, 12), 3).to(memory_format=torch.channels_last)
     steps = compare(model, torch.randn(6, 1, 12, 12), create_graph)
-    assert steps >= {"FirstConvolution", "Pooling", "SpectralConvolution", "SparseLinear"}
+    assert steps >= {"DirectConvolution", "Pooling", "SpectralConvolution", "SparseLinear"}
 
 
 @pytest.mark.parametrize(

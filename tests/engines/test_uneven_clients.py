@@ -23,7 +23,7 @@ def test_one_huge_client_adds_little_padding(batch_size, steps):
 
 
 @pytest.mark.parametrize("optimizer", [Optimizer(momentum=0.5), Optimizer("adam")])
-@pytest.mark.parametrize(("steps", "stacked"), [([2, 40, 0, 3, 2], 3), ([0, 40, 0, 0, 0], 0)])
+@pytest.mark.parametrize(("steps", "stacked"), [([4, 40, 3, 4, 4], 4), ([0, 40, 0, 0, 0], 0)])
 def test_a_client_with_far_more_steps_takes_them_unstacked(optimizer, steps, stacked, monkeypatch):
     planned = []
 

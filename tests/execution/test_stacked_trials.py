@@ -145,10 +145,11 @@ def test_a_cpu_does_not_stack_unless_asked(monkeypatch):
 def test_a_gpu_stacks_as_many_as_fit(monkeypatch):
     monkeypatch.delenv(stack.LIMIT_VARIABLE)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    counts = []
+    counts, own_loss = [], {"loss": nn.functional.multi_margin_loss}
+    assert stack.most_at_once(trial(device="auto", engine="auto")) == 1  # The fused kernel has it.
     for memory in (10**10, 2 * 10**5, 10**3):
         monkeypatch.setattr(stack, "total_memory", lambda device, memory=memory: memory)
-        counts.append(stack.most_at_once(trial(device="auto", engine="auto")))
+        counts.append(stack.most_at_once(trial(device="auto", engine="auto", **own_loss)))
     assert counts == [32, 4, 1]
 
 

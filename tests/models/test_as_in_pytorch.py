@@ -63,6 +63,17 @@ class WithTable(nn.Linear):
         return super().forward((x * self.table[0]).float())
 
 
+class WithLargeTable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tied = nn.Embedding(5000, 32, padding_idx=0)
+        self.other, self.head = nn.Embedding(5000, 32), nn.Linear(32, 2)
+
+    def forward(self, x):
+        words = self.tied(TOKENS(x)) + self.other(TOKENS(x))
+        return 0.1 * (self.head(words.mean(1)) + words[:, 0] @ self.tied.weight[1:3].T)
+
+
 class Constrained(nn.Linear):
     def forward(self, x):
         self.weight.data.clamp_(-0.1, 0.1)
@@ -130,6 +141,7 @@ TRAINED = {
     "sparse embedding": lambda: nn.Sequential(
         TOKENS, nn.Embedding(5, 8, sparse=True), nn.Flatten(), nn.Linear(48, 2)
     ),
+    "large tied embedding": WithLargeTable,
     "embedding bag": lambda: nn.Sequential(TOKENS, nn.EmbeddingBag(5, 2, sparse=True)),
     "bounded embedding": lambda: nn.Sequential(
         TOKENS, nn.Embedding(5, 8, max_norm=1).requires_grad_(False), around()[1:]
@@ -157,6 +169,14 @@ def test_it_trains_as_in_pytorch(name):
     with seeded(0):
         model = TRAINED[name]()
     assert_same_weights(federated(model, X, Y).global_model(), descend_(model, X, Y))
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_it_trains_so_among_enough_clients_to_stack(name):
+    with seeded(0):
+        model = TRAINED[name]()
+    trained = federated(model, X, Y, clients="abcde").global_model()
+    assert_same_weights(trained, descend_(model, X, Y))
 
 
 def test_weights_may_be_constrained_in_place():

@@ -103,7 +103,7 @@ class Distilling(fg.algorithms.Algorithm):
 def test_an_objective_gets_and_gives_mappings():
     x, y = mapped()
     run = fg.train(
-        fg.Federation.from_arrays({"a": (x, y), "b": (x, y)}),
+        fg.Federation.from_arrays(dict.fromkeys("abcd", (x, y))),
         ByKeyword(),
         Distilling(),
         **WHOLE_BATCHES,

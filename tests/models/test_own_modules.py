@@ -133,7 +133,7 @@ class Tagger(nn.Module):
 
 @pytest.mark.parametrize(("recurrent", "engine"), [(False, "batched"), (True, "reference")])
 def test_token_inputs(recurrent, engine):
-    tokens = np.random.default_rng(0).integers(5, size=(2, 30, 4), dtype=np.int32)
+    tokens = np.random.default_rng(0).integers(5, size=(5, 30, 4), dtype=np.int32)
     clients = {i: (own, (own + 1) % 5) for i, own in enumerate(tokens)}
     with seeded(0):
         model = Tagger(recurrent)
@@ -155,15 +155,6 @@ def test_integer_features_become_real_numbers_and_a_single_output_is_a_logit():
         rounds=20,
     )
     assert run.score() == run.score(metric="auc") == 1.0
-
-
-@pytest.mark.parametrize(
-    ("middle", "engine"),
-    [(nn.ReLU(), "fused"), (nn.Tanh(), "batched"), (nn.Dropout(), "reference")],
-)
-def test_the_engine_is_picked_by_a_fixed_rule(middle, engine):
-    model = nn.Sequential(nn.Sequential(nn.Linear(3, 4), middle), nn.Linear(4, 2))
-    assert fg.train(blob_federation(), model, FedAvg(), rounds=1, device="cpu").engine == engine
 
 
 def test_a_model_with_too_few_outputs_is_refused():
