@@ -29,6 +29,7 @@ class Case:
     sizes: tuple[int, ...]
     batch_size: int = 16
     has_tokens: bool = False
+    lr: float = 0.01
     rounds: int = 5
     plain_rounds: int = 1
 
@@ -50,7 +51,24 @@ class Case:
         return {str(client): pair for client, pair in enumerate(pairs)}
 
     def settings(self):
-        return {"lr": 0.01, "local_epochs": 1, "batch_size": self.batch_size}
+        return {"lr": self.lr, "local_epochs": 1, "batch_size": self.batch_size}
+
+
+class WithoutStatistics(Contest):
+    """Its losses ignore BatchNorm's running statistics, which the plain loop does not average."""
+
+    def plain(self, threads, rounds):
+        return _forgetting(super().plain(threads, rounds))
+
+    def check(self, name, model):
+        super().check(name, _forgetting(model))
+
+
+def _forgetting(model):
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.running_mean = layer.running_var = None
+    return model
 
 
 def _table(build, sizes=(64,) * 40, **options):
@@ -79,7 +97,7 @@ CASES = {
     "transformer-tiny": _text(partial(models.Transformer, 8, 16, dropout=0), length=8),
     "text-cnn": _text(models.TextCNN),
     "cnn-dropout": Case(models.DropoutCNN, (1, 28, 28), (96,) * 10, 32),
-    "cnn-batch-norm": Case(models.batch_norm_cnn, (3, 32, 32), (64,) * 6, 32),
+    "cnn-batch-norm": Case(models.batch_norm_cnn, (3, 32, 32), (64,) * 6, 32, lr=0.001),
     "resnet": Case(models.ResNet, (3, 16, 16), (64,) * 6, 32),
     "one-huge-client": _table(models.WideAndDeep, (10_000, *[10] * 99), rounds=2),
     "one-huge-lstm": _text(_lstm, (800, *[16] * 9)),
@@ -103,7 +121,7 @@ def main():
     table = Table("case", "engine", "plain loop, ms", "fedgauge, ms", "× plain loop")
     table.caption = f"A round; {processor()}, {options.threads} threads"
     for name in options.cases or CASES:
-        contest = Contest(CASES[name], options.threads)
+        contest = WithoutStatistics(CASES[name], options.threads)
         plain, own = contest.time_in_turns(options.repeats).values()
         figures = f"{1e3 * plain:.1f}", f"{1e3 * own:.1f}", f"{plain / own:.2f}"
         table.add_row(name, contest.engine, *figures)
