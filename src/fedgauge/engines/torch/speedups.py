@@ -25,7 +25,8 @@ class Speedups:
         filters = {entry.layer: entry.shape[0] for entry in entries if len(entry.shape) == 4}
         if not (network.layout.has_convolutions and survey_of(network).has_plain_graph):
             return
-        if is_on_cpu := network.device.type == "cpu" and not network.calling.autocast:
+        is_on_cpu = network.device.type == "cpu" and not network.calling.autocast
+        if is_on_cpu:
             keep_freed_memory()
             pooled = pooled_layers(network.running.module, partial(_try, network))
             self._pooled = [name for name in pooled if name in filters]

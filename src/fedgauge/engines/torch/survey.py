@@ -69,9 +69,8 @@ class _Watcher(TorchFunctionMode):
 
 def _survey(network: Network) -> Survey:
     traits, layout, layers = network.traits, network.layout, list(network.module.modules())
-    leaves = [
-        each.requires_grad_() for each in network.split(network.start[layout.parameters].clone())
-    ]
+    pieces = network.split(network.start[layout.parameters].clone())
+    leaves = [each.requires_grad_() for each in pieces]
     # Compiled code would be traced anew for every mode.
     is_compiled = any(hasattr(m, "_orig_mod") or m._compiled_call_impl for m in layers)
     watcher = _Watcher()

@@ -36,7 +36,8 @@ def pooled_layers(module: nn.Module, run: Callable[[], object]) -> list[str]:
     # A hook may keep the maps, and read them when the weights have moved on.
     if nn.modules.module._global_forward_hooks or any(m._forward_hooks for m in layers.values()):
         return []
-    suitable = {name: layer for name, layer in layers.items() if _suits(layer)}
+    if not (suitable := {name: layer for name, layer in layers.items() if _suits(layer)}):
+        return []
     seen: list[tuple[nn.Module, bool]] = []
     try:
         with deferred(list(suitable.values()), seen):
