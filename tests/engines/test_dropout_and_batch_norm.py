@@ -57,7 +57,8 @@ STACKED = {
 
 
 def results(engine, batches):
-    rows = engine.network.start.expand(len(batches.steps), -1)
+    # Averaging leaves BatchNorm's count of batches a fraction, which a mask must keep.
+    rows = (engine.network.start + 0.01).expand(len(batches.steps), -1)
     own = Objective(lambda step, _: step.loss + step.features.square().mean(), {})
     return [
         engine.descend(rows, batches, Descent(0.1)),

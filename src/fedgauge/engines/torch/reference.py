@@ -162,7 +162,7 @@ class ReferenceEngine(Engine):
                     if freezes_buffers:
                         track_buffers_(row[layout.buffers], network.held_buffers(), mask)
                         network.hold_buffers(row[layout.buffers])
-                if layout.has_buffers:
+                if layout.has_buffers and not freezes_buffers:
                     row[layout.buffers] = network.held_buffers()
 
         # The user's objective may draw from the global generator.
