@@ -12,8 +12,9 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import fedgauge as fg
-from fedgauge.algorithms import FedAvg
+from fedgauge.algorithms import FedAvg, FedRep
 from fedgauge.engines.cpu.fused import steps
+from fedgauge.engines.cpu.fused.tracing import trace
 from fedgauge.models.seeding import seeded
 
 with seeded(0):
@@ -158,6 +159,16 @@ def warming_up(m, x):
     return x.relu() if m.calls > 50 else x
 
 
+def counting_in_an_array(m, x):
+    m.calls[0] += 1
+    return x
+
+
+def counting_on_a_layer(m, x):
+    m.a.calls = getattr(m.a, "calls", 0) + 1
+    return x
+
+
 def counting():
     calls = 0
 
@@ -186,9 +197,18 @@ def catching(m, x):
         return x
 
 
-def reusing_length(m, x):
-    rows = len(x)
-    return x.view(rows, -1).relu() if rows > 100 else x.view(rows, -1)
+def reusing_length(condition):
+    def middle(m, x):
+        x = x.view(rows := len(x), -1)
+        return x.relu() if condition(rows) else x
+
+    return Own(middle)
+
+
+def without_count():
+    layer = nn.BatchNorm1d(6)
+    layer.num_batches_tracked = None
+    return layer
 
 
 def hooked():
@@ -217,13 +237,17 @@ REFUSED = [
     ("batch's size", Own(lambda m, x: x.relu() if x.size(0) == 32 else x)),
     ("batch's size", Own(lambda m, x: x.relu() if x.shape[0] % 32 == 0 else x)),
     ("batch's size", Own(lambda m, x: x.relu() if len(x) == 32 else x)),
-    ("batch's size", Own(reusing_length)),
+    ("batch's size", reusing_length(lambda rows: rows > 100)),
+    ("batch's size", reusing_length(lambda rows: rows == 32)),
+    ("batch's size", reusing_length(lambda rows: rows % 2)),
     ("across examples", Own(lambda m, x: x.view(-1, 3).relu().view(-1, 6))),
     ("changes a variable", Own(warming_up, calls=0)),
     ("changes a variable", Own(lambda m, x: x if m.rng.random() < 2 else -x, rng=random.Random(0))),
     ("changes a variable", Own(lambda m, x: logging(x))),
     ("changes a variable", Own(lambda m, x: x if OUTSIDE.random() < 2 else -x)),
     ("changes a variable", Own(counting())),
+    ("changes a variable", Own(counting_in_an_array, calls=np.zeros(1))),
+    ("changes a variable", Own(counting_on_a_layer)),
     ("NumPy or Python", Own(lambda m, x: x if np.random.rand() < 2 else -x)),  # noqa: NPY002
     ("training=self.training", Own(lambda m, x: F.dropout(x))),
     ("without gradients", Own(without_gradients)),
@@ -233,6 +257,8 @@ REFUSED = [
     ("hooks", hooked()),
     ("checkpointing", Own(lambda m, x: checkpoint(F.relu, x, use_reentrant=False))),
     ("track_running_stats", with_layer(nn.BatchNorm1d(6, track_running_stats=False))),
+    ("track_running_stats", with_layer(without_count())),
+    ("statistics in eval mode", Own(lambda m, x: m.c.train()(x), c=nn.BatchNorm1d(6))),
     ("default threshold", with_layer(nn.Softplus(threshold=1))),
     ("last step", with_layer(nn.Softmax(1))),
     ("over the classes", with_layer(nn.Softmax(0))),
@@ -247,6 +273,30 @@ def test_it_falls_back_and_says_why(reason, model):
     with pytest.raises(fg.FedgaugeError, match=f"the fused engine cannot run this: .*{reason}"):
         federated(model, X, Y, engine="fused")
     assert federated(copy.deepcopy(model), X, Y, rounds=1).engine != "fused"
+
+
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+def test_a_layer_without_units_is_refused():
+    model = with_layer(nn.Sequential(nn.Linear(6, 0), nn.Linear(0, 6)))
+    with pytest.raises(fg.FedgaugeError, match="no units"):
+        federated(model, X, Y, engine="fused")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_empty_parameter_does_not_upset_a_mask():
+    model = Own(lambda m, x: x.relu(), marks_the_device=nn.Parameter(torch.empty(0)))
+    got, expected = (
+        federated(model, X, Y, FedRep(), engine=name, metric="log_loss").score()
+        for name in ("fused", "reference")
+    )
+    assert got == pytest.approx(expected, rel=1e-4)
+
+
+def test_tracing_a_conversion_makes_no_copy_of_the_large_batch():
+    model = Own(forward=lambda m, x: m.b(x.to(memory_format=torch.channels_last).flatten(1)))
+    with torch.profiler.profile(profile_memory=True) as profile:
+        trace(model, model.b, (10_000, 2, 3, 1))
+    assert max(event.cpu_memory_usage for event in profile.events()) < 1000
 
 
 def test_a_buffer_that_keeps_activations_is_not_passed_over():

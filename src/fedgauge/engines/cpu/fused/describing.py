@@ -86,6 +86,8 @@ class _Table:
         layer, below = np.zeros(1, LAYER)[0], self.top
         tensors = {role: self._tensors.get(given, given) for role, given in step.tensors.items()}
         width = len(tensors["weight"]) if step.kind == LINEAR else len(below)
+        if not (width and below):
+            raise NotFusibleError("a layer has no units")
         self.top = self._new_level(width)
         layer["kind"], layer["inputs"], layer["outputs"] = step.kind, len(below), width
         layer["below"], layer["above"] = below.start, self.top.start

@@ -223,7 +223,8 @@ class FusedEngine(Engine):
         if mask is None:
             return self._net, True
         moves = mask.expand(self.layout.size).numpy()
-        free = {e.start: np.count_nonzero(moves[e.columns]) / e.size for e in self.layout.entries}
+        entries = (entry for entry in self.layout.entries if entry.size)
+        free = {e.start: np.count_nonzero(moves[e.columns]) / e.size for e in entries}
         moving = [start for start, share in free.items() if share and start < self._net.parameters]
         return training_only(self._net, moving), set(free.values()) <= {0, 1}
 

@@ -19,6 +19,7 @@ __all__ = ["Chain", "NotFusibleError", "recognize"]
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MANY_ROWS = 4099
 """Above any likely threshold on a batch's size, and unlike any width."""
+_USUAL_ROWS = 2, 4, 8, 10, 16, 20, 32, 50, 64, 100, 128, 256
 
 
 class Twin:
@@ -52,19 +53,22 @@ def recognize(network: Network, objective: Loss) -> Chain:
     def traced(*, training: bool, rows: int = _MANY_ROWS) -> Trace:
         return trace(twin.set_to(training=training), twin.head, (rows, *example))
 
-    own = [layer for layer in twin.module.modules() if not _is_pytorchs(layer)]
+    own = not all(map(_is_pytorchs, twin.module.modules()))
     training = traced(training=True)
     has_modes = own or any(step.kind in (DROPOUT, BATCH_NORM) for step in training.steps)
     predicting = traced(training=False) if has_modes else training
     if any(step.kind == DROPOUT for step in predicting.steps):
         raise NotFusibleError("the model drops out in eval mode too (pass training=self.training)")
+    if any(step.kind == BATCH_NORM for step in predicting.steps):
+        raise NotFusibleError("a BatchNorm uses the batch's statistics in eval mode too")
     if not own:
         return Chain(training, predicting, None)
-    before = list(map(state_of, own))
-    again = traced(training=True, rows=1), traced(training=False, rows=1)
-    if list(map(state_of, own)) != before:
+    before = list(map(state_of, twin.module.modules()))
+    sizes = (1, *_USUAL_ROWS) if training.asks_length or predicting.asks_length else (1,)
+    again = [(traced(training=True, rows=n), traced(training=False, rows=n)) for n in sizes]
+    if list(map(state_of, twin.module.modules())) != before:
         raise NotFusibleError("the model changes a variable as it runs, such as a counter or list")
-    if again != (training, predicting):
+    if any(each != (training, predicting) for each in again):
         raise NotFusibleError(f"{USES_BATCH_SIZE}, or differs from call to call")
     return Chain(training, predicting, twin)
 

@@ -7,11 +7,10 @@ from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
 _MODULE_FIELDS = vars(nn.Module()).keys()
-_LEFT_OUT = Tensor, np.ndarray, nn.Module, ModuleType, type
+_LEFT_OUT = Tensor, nn.Module, ModuleType, type
 """These may be large. A kept tensor matters only if it is used again, which a trace refuses."""
 
 

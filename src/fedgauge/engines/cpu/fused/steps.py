@@ -91,11 +91,11 @@ def _layer_norm(
 def batch_norm_layer(x: Tensor, layer: _BatchNorm) -> list[Step]:
     """A whole layer, since its count of batches is kept outside `functional.batch_norm`."""
     _check_flat(x, "BatchNorm", x.ndim <= 2)
-    if not layer.track_running_stats:
-        raise NotFusibleError("it takes BatchNorm only with track_running_stats=True")
     momentum = CUMULATIVE if layer.momentum is None else layer.momentum
     kind, seen = BATCH_NORM if layer.training else RUNNING_NORM, layer.num_batches_tracked
     tensors = {"mean": layer.running_mean, "variance": layer.running_var, "batches_seen": seen}
+    if not layer.track_running_stats or any(each is None for each in tensors.values()):
+        raise NotFusibleError("it takes BatchNorm only with track_running_stats=True")
     norm = Step(kind, (max(layer.eps, _SMALLEST_EPSILON), momentum), tensors)
     return [norm, *_scale(layer.weight, layer.bias)]
 

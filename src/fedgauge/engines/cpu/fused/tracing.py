@@ -30,6 +30,8 @@ class Trace(NamedTuple):
     steps: list[Step]
     before_head: int
     """How many of them make the features, which are the inputs of the last module with weights."""
+    asks_length: bool
+    """Whether it calls `len(x)`, whose result it can use unseen."""
 
 
 def trace(module: nn.Module, head: nn.Module, shape: tuple[int, ...]) -> Trace:
@@ -54,7 +56,7 @@ def trace(module: nn.Module, head: nn.Module, shape: tuple[int, ...]) -> Trace:
     recorder.check_latest(outputs)
     if not seen or (before_head := recorder.steps_to(seen[-1])) is None:
         raise NotFusibleError("the model's last layer with weights does not run on its inputs")
-    return Trace(recorder.steps, before_head)
+    return Trace(recorder.steps, before_head, recorder.asks_length)
 
 
 @contextmanager
@@ -92,6 +94,7 @@ class _Recorder(TorchFunctionMode):
         self.steps: list[Step] = []
         self.refusal = ""
         """Kept, since the forward pass may catch the exception."""
+        self.asks_length = False
         self.loose_lengths = 0
         """Results of `len(x)`, which cannot be a `_BatchSize`, that no reshaping has used."""
         self._rows, self._made = len(x), {id(x): (x, 0)}
@@ -119,8 +122,12 @@ class _Recorder(TorchFunctionMode):
             if torch.is_autocast_enabled("cpu"):
                 raise NotFusibleError("part of the model runs under autocast")
             if name in _RESHAPES | _COPIES and id(x) in self._made:
-                y = _stand_in(x.shape) if name in _COPIES else func(x, *rest, **named)
-                return self._reshaped(x, y, rest)
+                if name in _COPIES:
+                    return self._reshaped(x, _stand_in(x.shape), rest)
+                if name == "to":  # A copy of the whole batch could take gigabytes.
+                    y = func(x[:0], *rest, **named).new_zeros(()).expand(x.shape)
+                    return self._reshaped(x, y, rest)
+                return self._reshaped(x, func(x, *rest, **named), rest)
             return self._computed(name, x, rest, named)
         except NotFusibleError as refusal:
             self.refusal = self.refusal or str(refusal)
@@ -128,7 +135,9 @@ class _Recorder(TorchFunctionMode):
 
     def _answer(self, name: str, func: Any, x: Any, rest: list[Any], named: dict[str, Any]) -> Any:
         if id(x) in self._made and x.shape[:1] == (self._rows,):
-            self.loose_lengths += name == "__len__"
+            if name == "__len__":
+                self.asks_length = True
+                self.loose_lengths += 1
             if name in ("shape", "size"):
                 shape, axes = (
                     torch.Size([_BatchSize(self._rows), *x.shape[1:]]),
