@@ -34,7 +34,7 @@ class Sampler:
         """With `is_poisson`, each client is sampled by itself, so their number varies."""
         roster = given if callable(given) else None
         # Privacy asks about a round again, and must get the same answer.
-        self._roster = roster and cache(lambda round_: tuple(roster(round_)))
+        self._roster = None if roster is None else cache(lambda round_: tuple(roster(round_)))
         self._is_poisson = is_poisson
         if not isinstance(given, Participation):
             given = Participation(1.0 if callable(given) else given)
