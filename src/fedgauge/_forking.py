@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import psutil
@@ -63,14 +64,22 @@ def _begin(parent_id: int, *inherited: Any) -> None:
 class Forks(ProcessPoolExecutor):
     def __init__(self, count: int, *inherited: Any) -> None:
         context = multiprocessing.get_context("fork")
-        super().__init__(count, context, _begin, (os.getpid(), *inherited))
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            self.submit(int)  # Forks now, and not later from another thread.
+        super().__init__(count, context, partial(_begin, os.getpid(), *inherited))
+        try:
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                self.submit(int)  # Forks now, and not later from another thread.
+        except BaseException:
+            self.shutdown()  # Python would wait at its exit for the copies already made.
+            raise
+        # With the copies' ends open here, the rest of a killed one's message is awaited for ever.
+        self._call_queue._reader.close()  # type: ignore[attr-defined]
+        self._result_queue._writer.close()  # type: ignore[attr-defined]
 
-    def shutdown(self, wait: bool = True, **_: bool) -> None:  # type: ignore[override]
+    def shutdown(self, wait: bool = True, **_: bool) -> None:
         """Without finishing what runs."""
         for process in list((self._processes or {}).values()):
             process.kill()
+            process.join()
         super().shutdown(wait, cancel_futures=True)
 
 
@@ -79,7 +88,9 @@ def forked_map(function: Callable[[Item], Found], items: Sequence[Item], cores: 
     if (count := min(cores, len(items))) > 1 and can_fork():
         # The system may lack the memory or the semaphores, or kill a copy.
         with suppress(OSError, RuntimeError), Forks(count, function, items) as forks:
-            return list(forks.map(_apply, range(len(items))))
+            # After an error `map` cancels the rest, on which Python 3.11's pool then trips.
+            futures = [forks.submit(_apply, place) for place in range(len(items))]
+            return [future.result() for future in futures]
     return list(map(function, items))
 
 
