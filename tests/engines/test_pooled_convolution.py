@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from fedgauge.engines.cpu.layers import pooled_convolution
 from fedgauge.engines.cpu.layers.deferring import deferred
+from fedgauge.errors import FedgaugeError
 from fedgauge.models.seeding import seeded
 
 
@@ -75,6 +76,11 @@ class Doubling(torch.autograd.Function):
     backward = staticmethod(lambda context, errors: 2 * errors)
 
 
+class GuidedReLU(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.relu())
+    backward = staticmethod(lambda context, errors: errors.relu())
+
+
 def after_a_first_use(maps):
     maps.relu_()
     return halved(maps)
@@ -92,6 +98,8 @@ APART = {
     "in a list": Apply(lambda maps: halved(torch.cat([maps, maps]))[: len(maps)]),
     "hooked": Apply(with_reversed_gradient),
     "own function": Apply(lambda maps: halved(Doubling.apply(maps))),
+    "own ReLU": Apply(lambda maps: halved(GuidedReLU.apply(maps))),
+    "a ReLU without gradient": Apply(lambda maps: halved(torch.no_grad()(torch.relu)(maps))),
     "other pooling": nn.MaxPool2d(2, padding=1, stride=3),
     "dropping nothing": nn.Sequential(nn.Dropout2d(0), nn.MaxPool2d(2)),
 }
@@ -111,17 +119,27 @@ def test_any_spelling_trains_as_in_pytorch(name, monkeypatch):
 class WithRarePath(nn.Module):
     """The trial on a few examples sees its maps only pooled."""
 
-    def __init__(self):
+    def __init__(self, rare):
         super().__init__()
-        self.convolve, self.head = nn.Conv2d(2, 6, 3), nn.Linear(54, 2)
+        self.convolve, self.rare, self.head = nn.Conv2d(2, 6, 3), rare, nn.Linear(54, 2)
 
     def forward(self, x):
         maps = self.convolve(x).relu()
         if len(x) > 10:
-            maps = maps - maps.mean(1, keepdim=True)
+            maps = self.rare(maps)
         return self.head(halved(maps).flatten(1))
 
 
-def test_maps_that_are_needed_after_all_are_computed():
-    model, x, y = WithRarePath(), torch.randn(12, 2, 8, 8), torch.arange(12) % 2
+@pytest.mark.parametrize("mean", [torch.mean, torch.no_grad()(torch.mean)])
+def test_maps_that_are_needed_after_all_are_computed(mean):
+    model = WithRarePath(lambda maps: maps - mean(maps, 1, keepdim=True))
+    x, y = torch.randn(12, 2, 8, 8), torch.arange(12) % 2
+    assert_same_weights(federated(model, x, y).global_model(), descend_(model, x, y))
+
+
+def test_an_unforeseen_autograd_function_does_not_lose_the_gradient_in_silence():
+    x, y = torch.randn(12, 2, 8, 8), torch.arange(12) % 2
+    with pytest.raises(FedgaugeError, match=r"clone\(\)"):
+        federated(WithRarePath(Doubling.apply), x, y)
+    model = WithRarePath(lambda maps: Doubling.apply(maps.clone()))
     assert_same_weights(federated(model, x, y).global_model(), descend_(model, x, y))

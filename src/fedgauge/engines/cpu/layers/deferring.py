@@ -21,6 +21,7 @@ from fedgauge.engines.cpu.layers import direct_convolution
 from fedgauge.engines.cpu.layers.calls import POOLING, are_plain, halves, is_valid_convolution
 from fedgauge.engines.cpu.layers.images import output_size
 from fedgauge.engines.cpu.layers.pooled_convolution import PooledConvolution
+from fedgauge.errors import FedgaugeError
 
 _RECTIFYING = {functional.relu: False, torch.relu: False, Tensor.relu: False}
 _RECTIFYING |= {torch.relu_: True, Tensor.relu_: True}
@@ -85,16 +86,29 @@ class _Maps:
         self._layer, self._call, self._seen = layer, call, seen
         self._version, self._had_grad = call[0]._version, torch.is_grad_enabled()
 
-    def plain(self) -> Tensor:
+    def is_as_called(self) -> bool:
+        version: int = self._call[0]._version
+        return (version, torch.is_grad_enabled()) == (self._version, self._had_grad)
+
+    def refuse_own_function(self) -> None:
+        """A stand-in is no part of the graph, so the function would pass nothing back to it."""
+        is_within = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        if is_within and self._had_grad:
+            raise FedgaugeError(
+                "the model hands a convolution's outputs to its own autograd.Function in some "
+                "passes only; give that function their clone()"
+            )
+
+    def plain(self, is_rectified: bool) -> Tensor:
         self._seen.append((self._layer, False))
         x, weight, bias, padding = self._call
         with torch.set_grad_enabled(self._had_grad):
-            return torch.conv2d(x, weight, bias, 1, padding)
+            maps = torch.conv2d(x, weight, bias, 1, padding)
+            return maps.relu() if is_rectified else maps
 
     def pooled(self, is_rectified: bool) -> Any:
         x, weight, _, padding = self._call
-        is_as_called = (x._version, torch.is_grad_enabled()) == (self._version, self._had_grad)
-        if not is_as_called or min(output_size(x, weight, padding)) < 2:
+        if min(output_size(x, weight, padding)) < 2:
             return None
         self._seen.append((self._layer, True))
         return PooledConvolution.apply(*self._call, is_rectified)
@@ -112,14 +126,15 @@ class _Deferred(Tensor):
         return made
 
     def computed(self) -> Any:
+        self.maps.refuse_own_function()
         if self.known is None:
-            self.known = self.maps.plain().relu() if self.is_rectified else self.maps.plain()
+            self.known = self.maps.plain(self.is_rectified)
         return self.known
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, first = kwargs or {}, args[0] if args else None
-        if isinstance(first, cls) and first.known is None:
+        if isinstance(first, cls) and first.known is None and first.maps.is_as_called():
             with torch._C.DisableTorchFunction():
                 if func in _RECTIFYING and (_RECTIFYING[func] or kwargs.get("inplace")):
                     first.is_rectified = True
