@@ -127,6 +127,25 @@ def test_other_draws_stay_on_the_reference_engine(noise):
     assert "random draws" in engine.reason_for("reference")
 
 
+@pytest.mark.parametrize("engine", ["auto", "batched"])
+@pytest.mark.parametrize("noise", [torch.randn_like, lambda _: np.random.rand()])  # noqa: NPY002
+def test_a_run_repeats_with_a_loss_that_draws(noise, engine):
+    def loss(outputs, targets):
+        return functional.cross_entropy(outputs * noise(outputs), targets, reduction="none")
+
+    model = nn.Sequential(Residual(nn.Linear(3, 3), nn.Dropout()), nn.Linear(3, 2))
+    federation, settings = blob_federation((20,) * 6), {"rounds": 1, "loss": loss, "engine": engine}
+    runs = [fg.train(federation, model, fg.algorithms.FedAvg(), **settings) for _ in range(2)]
+    assert torch.equal(*(flat(run.global_model()) for run in runs))
+    assert runs[0].engine == ("reference" if engine == "auto" else engine)
+
+
+def test_a_head_that_starts_at_zero_does_not_hide_that_padding_moves_masks():
+    model = STACKED["time first"]()
+    nn.init.zeros_(model[-1].weight)
+    assert not make_engine("batched", model, EXAMPLES).can_pad
+
+
 def test_a_thread_for_each_client_changes_no_mask():
     cells = nn.GRU(4, 4, 2, dropout=0.5, batch_first=True)
     model = around(as_sequence(cells, Apply(lambda pair: pair[0])), nn.Dropout())

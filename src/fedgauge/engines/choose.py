@@ -21,7 +21,7 @@ from fedgauge.engines.shuffling import steps_per_epoch
 from fedgauge.engines.torch.batched import BatchedEngine
 from fedgauge.engines.torch.reference import ReferenceEngine
 from fedgauge.engines.torch.stacking import stragglers
-from fedgauge.engines.torch.survey import survey_of
+from fedgauge.engines.torch.survey import needs_generators, survey_of
 from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.models.network import Network
 
@@ -164,8 +164,8 @@ def engine_for_units(engine: Engine, name: str, sample: Examples) -> Engine:
 
 def _against_stacking(engine: BatchedEngine, load: Load | None) -> str | None:
     network, survey = engine.network, survey_of(engine.network)
-    if network.traits.is_random and not survey.keyed:
-        return "the model's random draws would depend on which clients are stacked together"
+    if needs_generators(network, engine.objective):
+        return "random draws would depend on which clients are stacked together"
     if (obstacle := _against_holding(network)) or network.device.type != "cpu":
         return obstacle
     if survey.heavy_parts:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from fedgauge.data.arrays import NO_LABEL
 from fedgauge.errors import FedgaugeError, check_choice
+from fedgauge.models.seeding import draws
 from fedgauge.scoring.form import STANDARD, Form
 from fedgauge.scoring.shapes import without_broadcasting
 
@@ -44,6 +45,7 @@ class Loss:
     """False for a function that returns its own mean; such a loss cannot be weighted or padded."""
     class_weights: Tensor | None = None
     form: Form = STANDARD
+    is_random: bool = False
 
     def mean(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         """Σ wᵢ lᵢ / Σ wᵢ, which is how PyTorch's cross-entropy treats class weights."""
@@ -138,11 +140,13 @@ def resolve_loss(
         )
     if class_weights is not None and value.ndim == 0:
         raise _needs_rows("class weights")
+    with torch.enable_grad():
+        is_random = draws(partial(function, outputs, targets), outputs.device)
     if form.ignored is not None:
         is_per_label = value.numel() == targets.numel()
         label = 0 if is_per_label else _label_left_out(function, outputs, targets, form.ignored)
         function = partial(_relabelled, function, form, label)
-    return Loss("custom", function, value.ndim > 0, class_weights, form)
+    return Loss("custom", function, value.ndim > 0, class_weights, form, is_random)
 
 
 @torch.enable_grad()

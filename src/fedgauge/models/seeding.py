@@ -59,6 +59,18 @@ def seeded(key: int, device: torch.device = _CPU, *, everywhere: bool = False) -
             _restore(outer)
 
 
+def draws(work: Callable[[], object], device: torch.device) -> bool:
+    """Whether it draws from any of the global generators."""
+
+    def next_after(work: Callable[[], object]) -> list[float]:
+        with seeded(0, device, everywhere=True):
+            work()
+            of_torch = [torch.rand((), device=each).item() for each in (_CPU, device)]
+            return [*of_torch, np.random.random(), random.random()]
+
+    return next_after(work) != next_after(lambda: None)
+
+
 @contextmanager
 def generators_lent() -> Iterator[None]:
     """For a thread that waits for others from within `seeded` blocks, or none."""

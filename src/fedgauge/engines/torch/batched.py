@@ -109,7 +109,8 @@ class BatchedEngine(Engine):
     def _replayer(self) -> Replayer | None:
         """A graph cannot seed dropout by the batch."""
         device = self.network.device
-        capture = None if self.network.traits.is_random else cuda_graphs.capture_on(device)
+        is_random = self.network.traits.is_random or self.objective.is_random
+        capture = None if is_random else cuda_graphs.capture_on(device)
         return Replayer(capture, total_memory(device) // 8) if capture else None
 
     def _on_one_batch(self, rows: Tensor, batch: Batches, vectors: Tensor | None) -> Tensor:
@@ -148,7 +149,8 @@ class BatchedEngine(Engine):
         if stack.is_real is not None:
             weights = stack.is_real.to(rows) if weights is None else weights * stack.is_real
 
-        inputs, noise = (rows, x, targets, weights, vectors), StackedNoise(self.network, stack)
+        inputs = rows, x, targets, weights, vectors
+        noise = StackedNoise(self.network, self.objective, stack)
         if self._replayer is not None:
             return self._replayer.call(partial(self._differentiate_gathered, noise), inputs)
         with noise.of_stack():

@@ -97,7 +97,7 @@ def _differentiate(
 ) -> list[Tensor]:
     """The stack's new buffers, and its gradients: the model's, and then the trained context's."""
     network, count = engine.network, len(stack.members)
-    noise = StackedNoise(network, stack)
+    noise = StackedNoise(network, engine.objective, stack)
     members = slice(0, count) if is_everyone else stack.members
     x, targets, weights = gather(batches, stack.entries)
     if stack.is_real is not None:

@@ -23,7 +23,7 @@ from fedgauge.engines.threads import in_parallel, torch_threads
 from fedgauge.engines.torch.dropout import Masks
 from fedgauge.engines.torch.piece_stepper import is_plain, piece_stepper
 from fedgauge.engines.torch.speedups import Speedups
-from fedgauge.engines.torch.survey import global_noise, survey_of
+from fedgauge.engines.torch.survey import global_noise, needs_generators, survey_of
 from fedgauge.errors import FedgaugeError
 from fedgauge.models.network import Forward, Network
 from fedgauge.models.seeding import seeded
@@ -43,7 +43,7 @@ class ReferenceEngine(Engine):
     def __init__(self, network: Network, objective: Loss, threads: int) -> None:
         super().__init__(network, objective, threads)
         self._survey = survey_of(network)
-        self._needs_generator = network.traits.is_random and not self._survey.keyed
+        self._needs_generator = needs_generators(network, objective)
         self._speedups = Speedups(network)
 
     @cached_property
@@ -84,7 +84,9 @@ class ReferenceEngine(Engine):
         return network.holding(parameters, buffers, channels_last=self._speedups.channels_last)
 
     def _seeded(self, key: int) -> AbstractContextManager[None]:
-        return global_noise(self.network, key) if self._needs_generator else _NOTHING
+        return (
+            global_noise(self.network, key, self.objective) if self._needs_generator else _NOTHING
+        )
 
     def _masked(self, network: Network, key: _random.Keys) -> AbstractContextManager[object]:
         reach = self._survey.keyed

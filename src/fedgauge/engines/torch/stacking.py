@@ -38,9 +38,9 @@ def stragglers(steps: Indices, sizes: Indices, *, can_pad: bool) -> tuple[Array,
     if not can_pad and len(sizes):
         turns = np.arange(len(sizes)) - np.repeat(starts_of(steps), steps)
         kinds, kind = np.unique(turns * (sizes.max() + 1) + sizes, return_inverse=True)
-        shortest = np.zeros(len(kinds), np.int64)
-        np.maximum.at(shortest, kind, np.repeat(order.argsort(), steps))
-        stacks = np.bincount(shortest, minlength=len(ranked))[::-1].cumsum()[::-1]
+        last_rank = np.zeros(len(kinds), np.int64)
+        np.maximum.at(last_rank, kind, np.repeat(order.argsort(), steps))
+        stacks = np.bincount(last_rank, minlength=len(ranked))[::-1].cumsum()[::-1]
     # Each entry is the cost with so many clients alone.
     costs = starts_of(ranked) + _STACK_COST * stacks
     count = int(costs.argmin()) if costs[0] - costs.min() >= _LEAST_SAVING else 0

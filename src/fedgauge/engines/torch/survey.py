@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import disable_saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 
+from fedgauge.engines.losses import Loss
 from fedgauge.engines.torch.dropout import Masks, Reach
 from fedgauge.models.network import Network
 from fedgauge.models.seeding import seeded
@@ -48,8 +49,17 @@ def survey_of(network: Network) -> Survey:
     return _KNOWN[network]
 
 
-def global_noise(network: Network, key: int) -> AbstractContextManager[None]:
-    """Seeds the global generators, if the model draws from them."""
+def needs_generators(network: Network, loss: Loss) -> bool:
+    """Whether a step has any draws but keyed dropout's."""
+    return loss.is_random or (network.traits.is_random and not survey_of(network).keyed)
+
+
+def global_noise(
+    network: Network, key: int, loss: Loss | None = None
+) -> AbstractContextManager[None]:
+    """Seeds the global generators, if the model or the loss draws from them."""
+    if loss is not None and loss.is_random:
+        return seeded(key, network.device, everywhere=True)
     if not network.traits.is_random:
         return nullcontext()
     return seeded(key, network.device, everywhere=network.traits.draws_outside_torch)
@@ -115,7 +125,10 @@ class _EvenChances(Masks):
 def _outputs(network: Network, x: Tensor, reach: Reach | None) -> Tensor:
     """In training with masks of this `reach`, or else in eval mode."""
     row, layout = network.start.clone(), network.layout
-    weights = row[layout.parameters], row[layout.buffers]
+    parameters = row[layout.parameters]
+    # A layer that starts at zero, as an adapter does, would hide the masks before it.
+    parameters += 0.1 * (parameters == 0) * torch.arange(len(parameters), device=row.device).cos()
+    weights = parameters, row[layout.buffers]
     with _EvenChances(_KEY).used_by(network, reach) if reach else nullcontext():
         return network.call(*weights, x.clone(), training=bool(reach))[0]
 
