@@ -14,7 +14,9 @@ from torch import nn
 from toys import ENGINES, blob_federation, blobs, flat, small_mlp
 
 import fedgauge as fg
+from fedgauge import _random
 from fedgauge.algorithms import Ditto, FedAvg, FedBABU, FedPer, Separate
+from fedgauge.engines.private import gaussian_rows
 from fedgauge.models.seeding import seeded
 
 MODELS = {
@@ -161,6 +163,7 @@ def test_all_engines_draw_the_same_samples_and_noise():
         torch.testing.assert_close(flat(run.global_model()), flat(runs[0].global_model()))
 
 
+@pytest.mark.filterwarnings("ignore:Optimal order")
 def test_noise_is_fresh_in_every_round_and_each_client_adds_its_own_share():
     def spread(rounds, **sizes):
         silent = {c: (np.zeros((n, 20_000), "float32"), np.zeros(n)) for c, n in sizes.items()}
@@ -209,3 +212,16 @@ def test_no_row_can_end_the_run_by_overflowing(wild, unit, engine):
     privacy = fg.Privacy(epsilon=1, unit=unit)
     run = fg.train(federation, fg.models.mlp(3, [8], 1), Ditto(), privacy=privacy, **settings)
     assert (rounds, run.epsilon) == ([1, 2, 3, 4], pytest.approx(1, abs=0.01))
+
+
+def test_the_noise_has_normal_tails_and_no_pattern():
+    keys = _random.mix(np.arange(64, dtype=np.uint64), np.uint64(7))
+    noise = gaussian_rows(keys, torch.zeros(30_011)).double().numpy()
+    for bar in (1, 2, 3, 4):
+        expected = noise.size * stats.norm.sf(bar)
+        for side in (noise, -noise):
+            assert abs((side > bar).sum() - expected) < 4 * expected**0.5
+    assert np.abs(np.corrcoef(noise) - np.eye(64)).max() < 5 / 30_011**0.5
+    for lag in (1, 2, 8, 16):
+        for values in (noise, noise**2 - 1):
+            assert abs((values[:, lag:] * values[:, :-lag]).mean()) < 8 / noise.size**0.5

@@ -10,7 +10,7 @@ from torch import Tensor
 from fedgauge import _random
 from fedgauge.data.split import Array, Indices, expand_ranges, starts_of
 from fedgauge.engines.batches import Batches
-from fedgauge.engines.cpu.draws import add_gaussian_rows
+from fedgauge.engines.cpu.fused.noise import add_gaussian_rows
 from fedgauge.engines.optimizer import Descent, Stepper, clip_
 
 if TYPE_CHECKING:

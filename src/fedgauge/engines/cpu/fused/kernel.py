@@ -7,7 +7,6 @@ import numpy as np
 
 from fedgauge.data.split import Indices
 from fedgauge.engines.cpu.compiling import entry_point, inlined
-from fedgauge.engines.cpu.draws import add_gaussian
 from fedgauge.engines.cpu.fused.algebra import clear, copy
 from fedgauge.engines.cpu.fused.blocks import (
     BANK_PADDING,
@@ -19,6 +18,7 @@ from fedgauge.engines.cpu.fused.blocks import (
 )
 from fedgauge.engines.cpu.fused.clipping import clip_examples
 from fedgauge.engines.cpu.fused.curvature import backward_changes, forward_tangents
+from fedgauge.engines.cpu.fused.noise import add_gaussian
 from fedgauge.engines.cpu.fused.norms import track_statistics
 from fedgauge.engines.cpu.fused.outputs import (
     load_targets,
