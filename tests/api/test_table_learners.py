@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::fedgauge.FedgaugeWarning")
 
 @pytest.fixture(autouse=True)
 def without_page(monkeypatch):
-    monkeypatch.setattr(fg.Result, "_report_files", lambda _: {})
+    monkeypatch.setattr(fg.Result, "_report_files", lambda *_: {})
 
 
 def split(frame):

@@ -72,7 +72,7 @@ def images(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _only_the_findings_are_drawn(monkeypatch):
     """A study's own report, and three formats of a figure, take longer than these tiny studies."""
-    monkeypatch.setattr(fg.Result, "_report_files", lambda _: {})
+    monkeypatch.setattr(fg.Result, "_report_files", lambda *_: {})
     encoded = figures._encoded
     monkeypatch.setattr(figures, "_encoded", lambda f, to: encoded(f, to) if to == "pdf" else b"")
 

@@ -20,7 +20,7 @@ def scores(result):
 
 
 def test_a_folders_rows_are_named_and_scored_as_in_the_verdict(tmp_path, monkeypatch):
-    monkeypatch.setattr(fg.Result, "_report_files", lambda _: {})
+    monkeypatch.setattr(fg.Result, "_report_files", lambda *_: {})
     frame = table(2, 12, 2).assign(site=["=b", "a"] * 12)
     frame.loc[3, "y"] = np.nan
     (tmp_path / "rows").mkdir()

@@ -24,7 +24,7 @@ ROLES = {"client": "site", "target": "y", "split": "part", "threads": 1}
 def assessed(monkeypatch):
     """Those of every `compare` and `run`, which here draw no report."""
     found, summarize = [], publishing.summarize
-    monkeypatch.setattr(fg.Result, "_report_files", lambda _: {})
+    monkeypatch.setattr(fg.Result, "_report_files", lambda *_: {})
     monkeypatch.setattr(publishing, "summarize", lambda a, b: found.append(a) or summarize(a, b))
     return found
 

@@ -139,7 +139,7 @@ def test_a_model_factory_of_the_users(tmp_path):
     )
     text = STUDY.replace('kind = "linear"', 'factory = "nets:make"\narguments = {width = 5}')
     result = run(tmp_path, "seeds=1", 'algorithms=["fedavg"]', text=text)
-    assert result.summary["algorithms"]["fedavg"]["engine"] == "reference"
+    assert result.summary["algorithms"]["fedavg"]["engine"] == "fused"
     assert result.global_model()[1].num_batches_tracked > 0
     result._models.write(tmp_path / "models")
     saved = SavedModels.read(tmp_path / "models")
