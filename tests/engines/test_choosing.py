@@ -48,6 +48,13 @@ def test_the_fused_engine_needs_no_reason():
         ([nn.BatchNorm1d(3)], range(5, 15), {"batch_size": None}, "reference", "too few"),
         ([nn.Linear(3, 9000), nn.Linear(9000, 3)], MANY, {}, "reference", "batches this large"),
         ([nn.Linear(3, 20000), nn.Linear(20000, 3)], MANY, {}, "reference", "100,000 weights"),
+        (
+            [nn.Linear(3, 300), nn.Linear(300, 300), nn.Linear(300, 3)],
+            (20,) * 5,
+            {},
+            "reference",
+            "too few",
+        ),
         ([nn.GRU(3, 3), Apply(lambda pair: pair[0])], MANY, {}, "reference", "recurrent layers"),
         ([Apply(lambda x: x * x.max().item())], MANY, {}, "reference", "vmap cannot run the model"),
         ([], MANY, {"augment": torch.neg}, "reference", "augment"),
@@ -57,6 +64,21 @@ def test_the_fused_engine_needs_no_reason():
 )
 def test_a_slower_engine_has_a_reason(middle, sizes, settings, engine, cause):
     check(run_of(skipping(*middle), sizes, **settings), engine, cause)
+
+
+class Positions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Parameter(torch.zeros(1, 2, 3))
+
+    def forward(self, x):
+        return x + self.table.sum(1)
+
+
+def test_a_table_of_positions_is_no_convolution():
+    assert run_of(skipping(Positions())).engine == "batched"
+    images = nn.Unflatten(1, (1, 3)), nn.Conv1d(1, 1, 1), nn.Flatten()
+    check(run_of(skipping(*images)), "reference", "convolutions")
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,8 @@ FUSED = {
     "idle dropout": lambda: Own(lambda m, x: F.dropout(m.c(x), 0.0), c=nn.Dropout().eval()),
     "another eval mode": lambda: Own(lambda m, x: x.tanh() if m.training else x.relu()),
     "relu within the head": lambda: with_head(Own(lambda m, x: x), Functional(6, 2)),
+    "scaled inputs": lambda: Own(forward=lambda m, x: m.b(m.a((x.flatten(1) - 0.1) / 0.3)) * 2),
+    "arithmetic": lambda: Own(lambda m, x: (2 * (1 - x).relu()).add_(3).div_(4)),
     "log softmax": lambda: Own(forward=lambda m, x: F.log_softmax(m.b(x.flatten(1)), dim=1)),
 }
 
@@ -228,7 +230,11 @@ def with_layer(layer):
 
 
 REFUSED = [
-    ("calls add", Own(lambda m, x: x + x.relu())),
+    ("one chain", Own(lambda m, x: x + x.relu())),
+    ("skip connection", Own(lambda m, x: x.relu() + x)),
+    ("size for more than", Own(lambda m, x: x / len(x))),
+    ("size for more than", Own(lambda m, x: x / x.size(0))),
+    ("no GRU layer", Own(lambda m, x: m.c(x)[0], c=nn.GRU(6, 6))),
     ("calls sum", Own(lambda m, x: x.relu() if x.sum() > -1e9 else x)),
     ("calls detach", Own(lambda m, x: x.detach())),
     ("calls abs", Own(catching)),
@@ -262,9 +268,9 @@ REFUSED = [
     ("default threshold", with_layer(nn.Softplus(threshold=1))),
     ("last step", with_layer(nn.Softmax(1))),
     ("over the classes", with_layer(nn.Softmax(0))),
-    ("flatten it first", Own(forward=lambda m, x: m.b(m.c(x).flatten(1)), c=nn.Linear(3, 3))),
-    ("flatten it first", Own(forward=lambda m, x: m.b(m.c(x).flatten(1)), c=nn.BatchNorm1d(2))),
-    ("flatten it first", Own(forward=lambda m, x: m.b(m.c(x).flatten(1)), c=nn.LayerNorm(3))),
+    ("more than one vector", Own(forward=lambda m, x: m.b(m.c(x).flatten(1)), c=nn.Linear(3, 3))),
+    ("more than one vector", Own(forward=lambda m, x: m.b(m.c(x).flatten(1)), c=nn.BatchNorm1d(2))),
+    ("more than one vector", Own(forward=lambda m, x: m.b(m.c(x).flatten(1)), c=nn.LayerNorm(3))),
 ]
 
 

@@ -29,6 +29,8 @@ ENGINES = ("auto", "fused", "batched", "reference")
 _MOST_FROZEN_BYTES = 2**23
 _MOST_OUTPUTS = 2**14
 _CLIENTS_JUDGED_BY = 256
+_WEIGHTS_FOR_A_STEP = 160_000
+"""Passing over so many weights in a stack takes as long as a lone client's whole step."""
 
 
 def choose_device(
@@ -174,7 +176,9 @@ def _against_stacking(engine: BatchedEngine, load: Load | None) -> str | None:
         return None
     if load.batch_sizes.mean() >= survey.heavy_batch:
         return "batches this large run faster a client at a time"
-    if stragglers(load.steps, load.batch_sizes, can_pad=engine.can_pad)[1] >= load.steps.sum():
+    saved_share = 1 - network.layout.size / _WEIGHTS_FOR_A_STEP
+    _, cost = stragglers(load.steps, load.batch_sizes, can_pad=engine.can_pad)
+    if cost >= saved_share * load.steps.sum():
         return "too few of a round's clients could take their steps together"
     return None
 

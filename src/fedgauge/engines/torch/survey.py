@@ -66,13 +66,14 @@ def global_noise(
 
 
 class _Watcher(TorchFunctionMode):
-    calls = values = 0
+    calls = values = convolutions = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         first = result[0] if isinstance(result, Sequence) and result else result
         if isinstance(first, Tensor):
             self.calls += 1
+            self.convolutions += getattr(func, "__name__", "").startswith("conv")
             self.values += 0 if first._is_view() else first.numel()
         return result
 
@@ -95,7 +96,9 @@ def _survey(network: Network) -> Survey:
 
     can_key = traits.is_random and network.device.type == "cpu"
     can_key &= not (traits.draws_outside_torch or repeats_pass or is_compiled)
-    heavy_parts = _heavy_parts(network)
+    # Weights with three axes may also be a table of positions.
+    convolves = watcher.convolutions or ((is_compiled or repeats_pass) and layout.has_convolutions)
+    heavy_parts = _heavy_parts(network, bool(convolves))
     for_an_example = max(watcher.values, 1) / len(traits.inputs)
     return Survey(
         has_plain_graph=not (repeats_pass or is_compiled),
@@ -105,10 +108,10 @@ def _survey(network: Network) -> Survey:
     )
 
 
-def _heavy_parts(network: Network) -> str | None:
+def _heavy_parts(network: Network, convolves: bool) -> str | None:
     if any(isinstance(layer, nn.RNNBase) for layer in network.module.modules()):
         return "recurrent layers"
-    if network.layout.has_convolutions:
+    if convolves:
         return "convolutions"
     is_large = network.layout.size > _MOST_LIGHT_WEIGHTS
     return f"over {_MOST_LIGHT_WEIGHTS:,} weights" if is_large else None

@@ -30,6 +30,10 @@ _ERFC_SCALE = 0.3275911
 """Abramowitz and Stegun's formula 7.1.26, whose error is below 1.5e-7."""
 
 
+def line(x: Vector, slope: Vector, offset: Vector) -> Curve:
+    return slope * x + offset, slope, 0
+
+
 def clamp(x: Vector, low: Vector, high: Vector) -> Curve:
     return (
         where(x < low, low, where(x > high, high, x)),
@@ -100,7 +104,7 @@ def tanh_gelu(x: Vector, *_: Vector) -> Curve:
     return _gated(x, _composed(sigmoid, inner))
 
 
-_FUNCTIONS = clamp, leaky_relu, elu, sigmoid, tanh, softplus, silu, mish, gelu, tanh_gelu
+_FUNCTIONS = clamp, leaky_relu, elu, sigmoid, tanh, softplus, silu, mish, gelu, tanh_gelu, line
 KINDS: dict[Callable[..., Curve], int] = {f: kind for kind, f in enumerate(_FUNCTIONS, ACTIVATION)}
 
 

@@ -68,7 +68,7 @@ def _up_to_logits(steps: list[Step], objective: Loss) -> list[Step]:
             raise NotFusibleError(f"the model's {ending} is not its last step")
         steps = steps[:-1]
     if any(step.kind in (SOFTMAX, LOG_SOFTMAX) for step in steps):
-        raise NotFusibleError("it knows a softmax only as a classifier's last step")
+        raise NotFusibleError("it knows a softmax only as a classifier's last step, in both modes")
     if not any(step.kind in (LINEAR, SCALE) for step in steps):
         raise NotFusibleError("the model has no layer with weights")
     return steps

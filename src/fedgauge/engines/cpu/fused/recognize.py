@@ -102,6 +102,8 @@ def _check_layers(module: nn.Module) -> None:
     for layer in module.modules():
         if any(getattr(layer, hooks) for hooks in _HOOKS):
             raise NotFusibleError(f"a {type(layer).__name__} layer has hooks")
+        if isinstance(layer, nn.RNNBase | nn.MultiheadAttention):
+            raise NotFusibleError(f"the kernel has no {type(layer).__name__} layer")
         is_compiled = isinstance(layer, torch.jit.ScriptModule) or layer._compiled_call_impl
         if is_compiled or "forward" in vars(layer):
             raise NotFusibleError(f"a {type(layer).__name__} layer is compiled or patched")

@@ -58,13 +58,27 @@ def _gelu(_: Tensor, approximate: str = "none") -> list[Step]:
     return _activation(activations.tanh_gelu if approximate == "tanh" else activations.gelu)
 
 
+def _arithmetic(line: Callable[[float], tuple[float, float]]) -> Callable[..., list[Step]]:
+    """With a number, from which `line` gives the slope and the offset."""
+
+    def steps(_: Tensor, other: object) -> list[Step]:
+        if not isinstance(other, int | float):
+            raise NotFusibleError(
+                "the model combines two tensors, as a skip connection does (the kernel runs one "
+                "chain; if this scales the inputs, scale the data instead)"
+            )
+        return _activation(activations.line, *line(float(other)))
+
+    return steps
+
+
 def _dropout(_: Tensor, p: float = 0.5, training: bool = True, train: bool = True) -> list[Step]:
     return [Step(DROPOUT, (float(p), 0))] if training and train and p else []
 
 
 def _check_flat(x: Tensor, layer: str, fits: bool = True) -> None:
     if not fits or math.prod(x.shape[1:-1]) != 1:
-        raise NotFusibleError(f"a {layer} gets more than one vector an example (flatten it first)")
+        raise NotFusibleError(f"a {layer} gets more than one vector an example")
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> list[Step]:
@@ -118,6 +132,11 @@ STEPS_OF: dict[str, Callable[..., list[Step]]] = {
     "batch_norm_layer": batch_norm_layer,
     "softmax": _over_classes(SOFTMAX),
     "log_softmax": _over_classes(LOG_SOFTMAX),
+    "add": _arithmetic(lambda number: (1, number)),
+    "sub": _arithmetic(lambda number: (1, -number)),
+    "rsub": _arithmetic(lambda number: (-1, number)),
+    "mul": _arithmetic(lambda number: (number, 0)),
+    "div": _arithmetic(lambda number: (1 / number, 0)),
     "relu": lambda _: [RELU],
     "relu6": lambda _: _activation(activations.clamp, 0, 6),
     "hardtanh": lambda _, min_val=-1, max_val=1: _activation(activations.clamp, min_val, max_val),

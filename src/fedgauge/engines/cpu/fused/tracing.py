@@ -158,7 +158,8 @@ class _Recorder(TorchFunctionMode):
         return y
 
     def _computed(self, name: str, x: Any, rest: list[Any], named: dict[str, Any]) -> Any:
-        is_in_place, name = named.pop("inplace", name.endswith("_")), name.strip("_")
+        is_in_place = named.pop("inplace", name.endswith("_") and not name.endswith("__"))
+        name = name.strip("_")
         if name not in STEPS_OF:
             raise NotFusibleError(
                 f"the model calls {name} (the kernel runs only a chain of linear layers, the "

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fedgauge.engines.cpu.compiling import allocating
 from fedgauge.engines.cpu.fused.records import Floats
+from fedgauge.engines.cpu.ir import LANES
 from fedgauge.engines.cpu.layers import sparse_convolution
 from fedgauge.engines.cpu.layers.images import (
     Gradients,
@@ -44,7 +45,7 @@ _MOST_WEIGHTS = 2**15
 def suits(shape: tuple[int, ...]) -> bool:
     """PyTorch's kernels are as quick on whole vectors of channels, or on single pixels."""
     units, channels, height, width = shape
-    is_ragged = bool(units % WIDTH or channels % WIDTH) and height * width > 1
+    is_ragged = bool(units % LANES or channels % LANES) and height * width > 1
     return channels <= _FEW_CHANNELS or (is_ragged and math.prod(shape) <= _MOST_WEIGHTS)
 
 
