@@ -8,7 +8,7 @@ from typing import Any, final
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.graph import _engine_run_backward
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -33,6 +33,8 @@ IMAGE_BLOCK = 96
 _NOTHING = nullcontext()
 _LARGEST_SHARE = 0.6
 """Of all examples. A client with more is done sooner by all threads than on one of its own."""
+_NARROW_STATE = 256
+"""Below this, a recurrent layer's products are too small for threads to share."""
 
 
 @final
@@ -45,6 +47,10 @@ class ReferenceEngine(Engine):
         self._survey = survey_of(network)
         self._needs_generator = needs_generators(network, objective)
         self._speedups = Speedups(network)
+        self._has_short_steps = any(
+            isinstance(layer, nn.RNNBase) and layer.hidden_size < _NARROW_STATE
+            for layer in network.module.modules()
+        )
 
     @cached_property
     def _networks(self) -> list[Network]:
@@ -70,7 +76,7 @@ class ReferenceEngine(Engine):
             serve(0, queue, 1)  # Waking other threads would take longer than the work.
         elif in_turn or self._needs_generator or self.network.device.type != "cpu":
             serve(0, queue, torch.get_num_threads())
-        elif sizes.max() > _LARGEST_SHARE * sizes.sum():
+        elif sizes.max() > _LARGEST_SHARE * sizes.sum() and not self._has_short_steps:
             serve(0, deque([queue.popleft()]), torch.get_num_threads())
         if workers := min(len(self._networks), self.threads, len(queue)):
             with self.running():

@@ -36,7 +36,12 @@ class Speedups:
             self._pooled = [n for n in self._pooled if filters[n] % WIDTH]
         # Watching every call takes time, which some must be worth.
         has_large = any(entry.size >= sparse_linear.FEWEST_WEIGHTS for entry in entries)
-        self._replaces_calls = is_on_cpu and (has_others or has_large)
+        self._replaces_calls = is_on_cpu and (has_large or (has_others and self._helps(network)))
+
+    def _helps(self, network: Network) -> bool:
+        with QuickLayers() as quick:
+            _try(network, channels_last=self.channels_last)
+        return bool(quick.has_helped)
 
     def in_pass_of(self, network: Network) -> AbstractContextManager[None]:
         """The quick layers use one thread."""

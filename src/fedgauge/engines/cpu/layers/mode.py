@@ -25,10 +25,15 @@ from fedgauge.engines.cpu.layers.images import gives_channels_last
 class QuickLayers(TorchFunctionMode):
     """Within it, this thread's suitable calls are replaced. All others are left to PyTorch."""
 
+    has_helped = False
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, replacement = kwargs or {}, _REPLACEMENTS.get(func)
         result = replacement(*args, **kwargs) if replacement and args and are_plain(args) else None
-        return func(*args, **kwargs) if result is None else result
+        if result is None:
+            return func(*args, **kwargs)
+        self.has_helped = True
+        return result
 
 
 def _convolve(*arguments: Any, **options: Any) -> Any:
@@ -63,10 +68,13 @@ def _linear(*arguments: Any, **options: Any) -> Any:
     return None
 
 
-def _flatten(x: Tensor, *arguments: Any, **options: Any) -> None:
+def _flatten(x: Tensor, *arguments: Any, **options: Any) -> Tensor | None:
     """Its errors come back with the channels first, which slows the ReLU before it tenfold."""
-    if x.grad_fn and x.ndim == 4 and x.stride(1) == 1:
+    if x.ndim != 4 or x.stride(1) != 1 or x.is_contiguous():
+        return None
+    if x.grad_fn:
         x.register_hook(_with_channels_last)
+    return x.flatten(*arguments, **options)
 
 
 def _with_channels_last(errors: Tensor | None) -> Tensor | None:
