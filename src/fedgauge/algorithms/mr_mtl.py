@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fedgauge.algorithms.core import Algorithm, Clients, Grid, Setup, Shared, Update
 from fedgauge.algorithms.core.checks import checked
+from fedgauge.algorithms.core.rows import copy_buffers_
 
 
 @final
@@ -33,12 +34,12 @@ class MRMTL(Algorithm):
         return {"personal": setup.model}
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
-        before, buffers = clients.state.personal, clients.layout.buffers
+        before = clients.state.personal
         after = clients.state.personal = clients.descend(
             before, pull=self.pull, anchor=server.model
         )
-        before[:, buffers] = server.model[buffers]  # The server's statistics are a plain mean.
-        return Update(delta=after - before)
+        # The server's statistics are a plain mean.
+        return Update(delta=after - copy_buffers_(clients, before, server.model))
 
     def server_step(self, server: Shared, mean: Update) -> Shared:
         return server.replace(model=server.model + mean.cohort.share * mean.delta)

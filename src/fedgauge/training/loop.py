@@ -43,9 +43,8 @@ def train_on(
     sites: Sites, model: nn.Module, algorithm: Algorithm, settings: Settings, runtime: Runtime
 ) -> Run:
     trainees = sites.enrol(model, algorithm, settings, runtime.threads, runtime.adapt_engine)
-    is_poisson = settings.privacy is not None and settings.privacy.unit == "client"
     federation = trainees.setup.federation
-    sampler = Sampler(federation, settings.participation, settings.seed, is_poisson=is_poisson)
+    sampler = Sampler(federation, settings.participation, settings.seed, settings.privacy)
     trainees = protected(trainees, sampler, settings)
     rounds = Rounds(trainees, sampler, resolve_schedule(settings.lr_schedule))
     with trainees.setup.engine.running(), torch.no_grad():

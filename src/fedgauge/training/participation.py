@@ -9,7 +9,7 @@ import numpy as np
 from fedgauge import _random
 from fedgauge.data import Federation
 from fedgauge.data.split import Array, Indices
-from fedgauge.settings import Participation, Roster
+from fedgauge.settings import Participation, Privacy, Roster
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,13 @@ class Sampler:
         federation: Federation,
         given: float | Participation | Roster,
         seed: int,
-        *,
-        is_poisson: bool = False,
+        privacy: Privacy | None = None,
     ) -> None:
-        """With `is_poisson`, each client is sampled by itself, so their number varies."""
-        roster = given if callable(given) else None
-        # Privacy asks about a round again, and must get the same answer.
-        self._roster = None if roster is None else cache(lambda round_: tuple(roster(round_)))
-        self._is_poisson = is_poisson
+        self._roster = roster = given if callable(given) else None
+        if privacy and roster is not None:
+            # The accountant asks about a round again, and must get the same answer.
+            self._roster = cache(lambda round_: tuple(roster(round_)))
+        self._is_poisson = privacy is not None and privacy.unit == "client"
         if not isinstance(given, Participation):
             given = Participation(1.0 if callable(given) else given)
         self.settings = given
@@ -43,7 +42,7 @@ class Sampler:
         self._seed = seed
         self.everyone = np.flatnonzero(federation.train.sizes)
         self.count = max(1, round(given.share * len(self.everyone)))
-        """The most clients that a round can have, or with `is_poisson` their usual number."""
+        """The most clients that a round can have, or if each is sampled alone, the usual number."""
         if isinstance(given.availability, Mapping):
             self._availability = np.ones(len(federation.clients))
             for name, chance in given.availability.items():

@@ -44,11 +44,9 @@ def protected(trainees: Trainees, sampler: Sampler, settings: Settings) -> Train
 
 
 def _steps_in(trainees: Trainees, sampler: Sampler, rounds: int) -> Indices:
-    steps = trainees.setup.work.steps_for(trainees.setup.sizes)
-    total = np.zeros_like(steps)
+    setup, is_sampled = trainees.setup, trainees.algorithm.takes_part == "sampled"
+    total = np.zeros(setup.clients, dtype=np.int64)
     for round_ in range(rounds):
-        is_sampled = trainees.algorithm.takes_part == "sampled"
         turn = sampler.turn(round_) if is_sampled else Turn(sampler.everyone)
-        done = steps if turn.effort is None else np.ceil(steps * turn.effort).astype(np.int64)
-        total[turn.clients] += done[turn.clients]
+        total[turn.clients] += setup.work.steps_for(setup.sizes, turn.effort)[turn.clients]
     return total

@@ -6,14 +6,10 @@ from itertools import takewhile
 from typing import Any
 
 from fedgauge.verdict.assessment import Assessment, gain_figures
-from fedgauge.verdict.sentences import Summary
+from fedgauge.verdict.sentences import Summary, federates
 
 _FEWEST_DRAWS = 3
 _WEAK = 10
-
-
-def _wins(verdict: str) -> bool:
-    return verdict.startswith("federate")
 
 
 def at_smallest_budget(by_budget: Sequence[Assessment]) -> Assessment:
@@ -22,7 +18,7 @@ def at_smallest_budget(by_budget: Sequence[Assessment]) -> Assessment:
     Going down from the largest and stopping at the first miss keeps the chance of a false win
     that of a single verdict, however many budgets are tried.
     """
-    winning = list(takewhile(lambda each: _wins(each.verdict), reversed(by_budget)))
+    winning = list(takewhile(lambda each: federates(each.verdict), reversed(by_budget)))
     return replace((winning or by_budget)[-1], by_budget=by_budget)
 
 
@@ -37,7 +33,7 @@ def privacy_figures(assessment: Assessment) -> dict[str, Any] | None:
         "delta": privacy.delta,
         "unit": "group" if has_groups else privacy.unit,
         "by_epsilon": points,
-        "smallest_winning_epsilon": epsilon if _wins(assessment.verdict) else None,
+        "smallest_winning_epsilon": epsilon if federates(assessment.verdict) else None,
     }
 
 
@@ -94,7 +90,9 @@ def smallest_budget(summary: Summary) -> str | None:
     else:
         found = f"The smallest budget tried at which federating wins is {epsilon_text(smallest)}."
     lone = [
-        p for p in points if _wins(p["verdict"]) and p["epsilon"] < summary["privacy"]["epsilon"]
+        p
+        for p in points
+        if federates(p["verdict"]) and p["epsilon"] < summary["privacy"]["epsilon"]
     ]
     if lone:
         found += (

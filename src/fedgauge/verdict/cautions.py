@@ -9,7 +9,7 @@ from fedgauge.scoring.metrics import METRICS
 from fedgauge.selection.procedure import Contender
 from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.budgets import budget_cautions
-from fedgauge.verdict.sentences import REFERENCE_NAMES, gain_unit
+from fedgauge.verdict.sentences import REFERENCE_NAMES, federates, gain_unit
 
 _LOPSIDED = 0.8
 _HIDDEN_GAP = 0.1
@@ -41,7 +41,7 @@ def cautions(assessment: Assessment) -> Iterator[str]:
 def _weak_baseline(assessment: Assessment) -> Iterator[str]:
     """Validation rows can mislead, above all when test rows lie further ahead in time."""
     comparison = assessment.comparison
-    for label in ("guess", "boosting_alone") if assessment.verdict.startswith("federate") else ():
+    for label in ("guess", "boosting_alone") if federates(assessment.verdict) else ():
         own = comparison.references[label].personal if label in comparison.references else ()
         lead, gain = assessment.gain(own), assessment.gain(comparison.federated_test, own)
         if lead and gain and gain.interval and lead.mean > 0 >= gain.interval[0]:

@@ -7,6 +7,7 @@ from fedgauge.verdict.sentences import (
     REFERENCE_NAMES,
     Summary,
     family_alone,
+    federates,
     format_amount,
     format_score,
     metric_name,
@@ -44,7 +45,7 @@ def explain(summary: Summary) -> list[str]:
 def next_step(summary: Summary) -> str:
     if not _has_gain(summary):
         return _why_no_gain(summary)[1]
-    if summary["verdict"].startswith("federate"):
+    if federates(summary["verdict"]):
         plan = _plan(summary["advice"]) + under_budget(summary)
         return f"Use {plan}, with {_MODELS[summary['advice']['model']]}."
     if summary["federation"]["still_improving"]:
@@ -198,7 +199,7 @@ def _newcomer(summary: Summary) -> str | None:
 
 def _unfinished(summary: Summary) -> str | None:
     """The interval is for the rounds that were run, and sets no limit to what more could gain."""
-    if summary["verdict"].startswith("federate") or not summary["federation"]["still_improving"]:
+    if federates(summary["verdict"]) or not summary["federation"]["still_improving"]:
         return None
     return (
         "Federated training was still improving when its rounds ran out, so more rounds could gain "
@@ -213,7 +214,7 @@ def _personalizing(summary: Summary) -> str | None:
     change = with_interval(figures, summary["metric"])
     if figures["interval"] and figures["interval"][1] < 0:
         return f"Personalizing does harm: against the chosen global model it gains {change}."
-    if not summary["verdict"].startswith("federate"):
+    if not federates(summary["verdict"]):
         return None
     if summary["verdict"] == "federate_and_personalize":
         return f"Personal models beat the chosen global model by {change}."

@@ -36,6 +36,10 @@ _METRIC_NAMES = {"auc": "AUC", "f1": "F1", "mae": "MAE", "mse": "MSE", "r2": "RÂ
 _IN_POINTS = ("accuracy", "balanced_accuracy", "f1", "auc")
 
 
+def federates(verdict: str) -> bool:
+    return verdict.startswith("federate")
+
+
 def metric_name(metric: str) -> str:
     return _METRIC_NAMES.get(metric, metric.replace("_", " "))
 

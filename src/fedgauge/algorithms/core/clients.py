@@ -49,10 +49,8 @@ class Clients:
         self.gradient_evaluations = 0
         self._train = setup.population.train
         self._starts, self.sizes = self._training_ranges()
-        self.steps = setup.work.steps_for(self.sizes)
+        self.steps = setup.work.steps_for(self.sizes, effort)
         """Each client's local steps this round."""
-        if effort is not None:
-            self.steps = np.ceil(self.steps * effort).astype(np.int64)
         self._store = store
         self._personalization = personalization
 

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from fedgauge.data import Federation
-from fedgauge.data.split import Indices
+from fedgauge.data.split import Array, Indices
 from fedgauge.engines.engine import Engine
 from fedgauge.engines.optimizer import Optimizer
 from fedgauge.engines.population import Population
@@ -26,7 +26,10 @@ class LocalWork:
     batch_size: int
     optimizer: Optimizer
 
-    def steps_for(self, sizes: Indices) -> Indices:
+    def steps_for(self, sizes: Indices, effort: Array | None = None) -> Indices:
+        """`effort` is the share of them that each client gets done."""
+        if effort is not None:
+            return np.ceil(self.steps_for(sizes) * effort).astype(np.int64)
         if self.steps is None:
             return self.epochs * steps_per_epoch(sizes, self.batch_size)
         return np.where(sizes > 0, self.steps, 0)

@@ -169,11 +169,8 @@ class FitOwnLine(Question[dict[str, Effects]]):
 
     def _solve(self, rows: Split, guessed: Array, design: sparse.csr_array) -> Array:
         """The coefficients of `design`, whose first columns are the intercepts."""
-        clients, outputs, free = (
-            len(rows),
-            self.outputs,
-            slice(free_outputs(self.outputs).start, None),
-        )
+        clients, outputs = len(rows), self.outputs
+        free = slice(free_outputs(outputs).start, None)
         imagined = guessed.T if outputs == 1 else np.full((outputs, clients), 1 / outputs)
         targets = np.c_[targets_of(rows, outputs), imagined]
         weights = np.r_[np.ones(len(rows.y)), np.full(clients, PSEUDO_COUNT * outputs)]

@@ -11,6 +11,7 @@ from fedgauge.engines.cpu.fused.algebra import clear, copy
 from fedgauge.engines.cpu.fused.blocks import (
     BANK_PADDING,
     BANKS,
+    Block,
     Weights,
     after_banks,
     block_in,
@@ -54,6 +55,18 @@ def _turned_rows(turned: Net, scratch: Floats) -> tuple[Pointer, Terms]:
     size = turned.size
     row = advance(after_banks(turned, scratch), _OPTIMIZER_ROWS * size)
     return row, (advance(row, size), advance(row, 2 * size), advance(row, 3 * size))
+
+
+@inlined
+def _find_errors(
+    net: Net, weights: Weights, data: Data, batch: int, done: int, scale: float, block: Block
+) -> None:
+    """Both passes over the block that follows the batch's first `done` examples."""
+    load_inputs(net, data, data.starts[batch] + done, block)
+    load_targets(net, data, data.starts[batch] + done, scale, block)
+    forward(net, weights, block, data.keys[batch], done)
+    output_errors(net, block)
+    backward(net, weights, block)
 
 
 @inlined
@@ -107,7 +120,7 @@ def descend(
             clear(advance(stored, moved), (1 + rule.adam) * moved)
         for number in range(data.steps[client]):
             batch = data.first_batch[client] + number
-            start, size = data.starts[batch], data.sizes[batch]
+            size = data.sizes[batch]
             scale = 1.0 if is_private else mean_scale(net, data, batch)
             in_place = not gradient_only and is_plain(rule) and size <= net.block
             target = result if gradient_only else row if in_place else stored
@@ -117,11 +130,7 @@ def descend(
                 clear(stored, moved)
             for done in range(0, size, net.block):
                 block = block_in(net, scratch, min(net.block, size - done))
-                load_inputs(net, data, start + done, block)
-                load_targets(net, data, start + done, scale, block)
-                forward(net, weights, block, data.keys[batch], done)
-                output_errors(net, block)
-                backward(net, weights, block)
+                _find_errors(net, weights, data, batch, done, scale, block)
                 if in_place:
                     step_on_penalties(rule, terms, client, row, moved)
                 elif is_private:
@@ -163,14 +172,10 @@ def hessian_product(
         if data.steps[client] == 0:
             continue
         batch = data.first_batch[client]
-        start, size, scale = data.starts[batch], data.sizes[batch], mean_scale(net, data, batch)
+        size, scale = data.sizes[batch], mean_scale(net, data, batch)
         for done in range(0, size, net.block):
             block = block_in(net, scratch, min(net.block, size - done))
-            load_inputs(net, data, start + done, block)
-            load_targets(net, data, start + done, scale, block)
-            forward(net, weights, block, data.keys[batch], done)
-            output_errors(net, block)
-            backward(net, weights, block)
+            _find_errors(net, weights, data, batch, done, scale, block)
             forward_tangents(net, weights, vector, block)
             output_curvature(net, block)
             backward_changes(net, weights, vector, block)
