@@ -107,7 +107,7 @@ def _train(clients: Clients, model: Tensor, batches: Batches) -> Tensor:
 def _losses_by_row(clients: Clients, model: Tensor) -> Tensor:
     engine, found = clients.setup.engine, []
     for piece in clients.training_rows.pieces(engine.examples_at_once):
-        targets, singly = piece.examples.y[piece.device_index], [1] * len(piece.index)
+        targets, singly = piece.examples.y[piece.device_index], np.ones_like(piece.index)
         sums = engine.objective.sums(clients.predict(model, piece), targets, None, singly)
         found.append(quotient(*sums))
     return torch.cat(found)

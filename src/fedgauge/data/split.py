@@ -16,12 +16,13 @@ Indices = NDArray[np.int64]
 
 def starts_of(sizes: Indices) -> Indices:
     """Where each range begins when ranges of these sizes are laid end to end."""
-    return np.cumsum(sizes) - sizes
+    return sizes.cumsum() - sizes
 
 
 def expand_ranges(starts: Indices, sizes: Indices) -> Indices:
     """`concatenate([arange(start, start + size), ...])` without the Python loop."""
-    return np.repeat(starts - starts_of(sizes), sizes) + np.arange(sizes.sum())
+    offsets = (starts - starts_of(sizes)).repeat(sizes)
+    return offsets + np.arange(len(offsets))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -74,7 +74,10 @@ class Collector:
         self.values, self._length, self._filled = torch.empty(0), int(length), 0
 
     def append(self, piece: Tensor) -> None:
-        if not self._filled:
+        start, self._filled = self._filled, self._filled + piece.shape[0]
+        if (start, self._filled) == (0, self._length):
+            self.values = piece.contiguous()
+            return
+        if not start:
             self.values = piece.new_empty((self._length, *piece.shape[1:]))
-        self.values[self._filled : self._filled + len(piece)] = piece
-        self._filled += len(piece)
+        self.values[start : self._filled] = piece

@@ -70,7 +70,7 @@ class Batches:
         """`index` as a tensor beside the examples."""
         return torch.from_numpy(self.index).to(self.examples.x.device)
 
-    @property
+    @cached_property
     def entries(self) -> Indices:
         """Positions in `index` of every batch's examples, in order."""
         return expand_ranges(self.starts, self.sizes)

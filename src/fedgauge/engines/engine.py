@@ -118,8 +118,8 @@ class Engine(ABC):
         sums = rows.new_zeros(2, len(batches.steps))
         for piece in batches.pieces(self.examples_at_once) if is_cut else [batches]:
             _, targets, weights = gather(piece, torch.from_numpy(piece.entries), inputs=False)
-            sizes = piece.client_sizes.tolist()
-            sums += self.objective.sums(self.predict(rows, piece), targets, weights, sizes)
+            outputs = self.predict(rows, piece)
+            sums += self.objective.sums(outputs, targets, weights, piece.client_sizes)
         return quotient(*sums)
 
 

@@ -5,11 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fedgauge.data.arrays import NO_LABEL
+from fedgauge.data.split import Indices
 from fedgauge.errors import FedgaugeError, check_choice
 from fedgauge.models.seeding import draws
 from fedgauge.scoring.form import STANDARD, Form
@@ -67,23 +69,26 @@ class Loss:
         return self.name == "cross_entropy" and self.form == STANDARD and is_flat and not is_stacked
 
     def sums(
-        self, outputs: Tensor, targets: Tensor, weights: Tensor | None, sizes: list[int]
+        self, outputs: Tensor, targets: Tensor, weights: Tensor | None, sizes: Indices
     ) -> Tensor:
         """The two sums of `mean`, for each consecutive run of `sizes` examples."""
         zeros = outputs.new_zeros(2, len(sizes))
-        if not len(outputs):
+        if not outputs.shape[0]:
             return zeros
         if not self.is_per_example:
-            runs = zip(torch.split(outputs, sizes), torch.split(targets, sizes), strict=True)
+            runs = zip(outputs.split(sizes.tolist()), targets.split(sizes.tolist()), strict=True)
             means = [self.mean(o, t, weights) if len(o) else zeros[0, 0] for o, t in runs]
             return torch.stack([torch.stack(means), zeros[1] + 1])
-        owners = torch.repeat_interleave(torch.tensor(sizes, device=outputs.device))
-        return zeros.index_add(1, owners, torch.stack(self._weighted(outputs, targets, weights)))
+        owners = torch.from_numpy(np.arange(len(sizes)).repeat(sizes)).to(outputs.device)
+        return zeros.index_add_(1, owners, torch.stack(self._weighted(outputs, targets, weights)))
 
     def _weighted(
         self, outputs: Tensor, targets: Tensor, weights: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """wᵢ lᵢ and wᵢ for each example."""
+        if weights is None and self.class_weights is None and self._is_pytorchs(outputs, targets):
+            losses = functional.cross_entropy(outputs, targets, reduction="none")
+            return losses, torch.ones_like(losses)
         losses = self.function(outputs, targets).reshape(len(outputs), -1)
         shares = torch.ones_like(losses) if weights is None else weights[:, None].expand_as(losses)
         if not targets.is_floating_point():

@@ -1,6 +1,6 @@
 """A federation's examples as tensors: the training clients first, then the unseen ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,6 +14,8 @@ from fedgauge.data.transforms.rebuild import groups_of
 from fedgauge.engines.batches import Batches, Examples
 from fedgauge.models.network import Network
 
+_SCORED_KEPT = 4
+
 
 @dataclass(frozen=True)
 class Part:
@@ -21,6 +23,7 @@ class Part:
     starts: Indices
     sizes: Indices
     keys: _random.Keys
+    _scored: dict[bytes, Batches] = field(default_factory=dict, repr=False)
 
     def index(self, clients: Indices) -> Indices:
         return expand_ranges(self.starts[clients], self.sizes[clients])
@@ -29,6 +32,14 @@ class Part:
         """All of each client's examples as one batch."""
         sizes, keys = self.sizes[clients], self.keys[clients]
         return Batches.whole(self.examples, self.index(clients), sizes, keys)
+
+    def scored(self, clients: Indices) -> Batches:
+        """`whole`, and not to be changed: all runs share it, since they score the same clients."""
+        if (found := self._scored.get(key := clients.tobytes())) is None:
+            if len(self._scored) >= _SCORED_KEPT:
+                self._scored.clear()
+            found = self._scored[key] = self.whole(clients)
+        return found
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from fedgauge import _random
 from fedgauge.data.split import Array, Indices, starts_of
 from fedgauge.engines.batches import Batches, Examples
-from fedgauge.engines.cpu.compiling import entry_point
+from fedgauge.engines.cpu.compiling import allocating, entry_point
 from fedgauge.engines.cpu.draws import GOLDEN, split_mix, uniform
 from fedgauge.engines.cpu.vectors import address
 
@@ -17,6 +17,15 @@ _HALF = np.uint64(32)
 def steps_per_epoch(sizes: Indices, batch_size: int) -> Indices:
     """A short last batch counts: no example is dropped."""
     return -(-sizes // batch_size)
+
+
+@allocating
+def salted(keys: _random.Keys, clients: Indices, salt: np.uint64) -> _random.Keys:
+    """`_random.mix(keys[clients], salt)`, which in NumPy takes longer than a small client's step."""
+    mixed = np.empty(len(clients), np.uint64)
+    for at, client in enumerate(clients):
+        mixed[at] = split_mix((keys[client] ^ salt) + GOLDEN)
+    return mixed
 
 
 def draw_batches(
@@ -31,32 +40,29 @@ def draw_batches(
 
     Asking for more steps extends the sequence without changing its beginning.
     """
-    steps = np.multiply(sizes > 0, steps).astype(np.int64, copy=False)
-    epochs, rest = np.divmod(steps, np.maximum(steps_per_epoch(sizes, batch_size), 1))
-    index = np.empty(epochs @ sizes + rest.sum() * batch_size, dtype=np.int64)
-    batch_starts, batch_sizes, batch_keys = np.empty((3, steps.sum()), dtype=np.int64)
-    drawn = batch_starts, batch_sizes, batch_keys.view(np.uint64), index
-    deck = np.empty(sizes.max(initial=0), np.int64)
-    _shuffle(starts, sizes, keys, steps, batch_size, deck, *drawn)
-    return Batches(examples, steps, *drawn)
+    counts = np.full(len(sizes), steps, dtype=np.int64)
+    return Batches(examples, counts, *_shuffle(starts, sizes, keys, counts, batch_size))
 
 
-@entry_point
+@allocating
 def _shuffle(
-    starts: Indices,
-    sizes: Indices,
-    keys: _random.Keys,
-    steps: Indices,
-    batch_size: int,
-    deck: Indices,
-    batch_starts: Indices,
-    batch_sizes: Indices,
-    batch_keys: _random.Keys,
-    index: Indices,
-) -> None:
-    """Fisher-Yates on a SplitMix64 stream, stopped after the last example needed."""
+    starts: Indices, sizes: Indices, keys: _random.Keys, steps: Indices, batch_size: int
+) -> tuple[Indices, Indices, _random.Keys, Indices]:
+    """Fisher-Yates on a SplitMix64 stream, stopped after the last example needed.
+
+    It sets the `steps` of clients without examples to 0.
+    """
+    entries = batches = most = 0
+    for client, size in enumerate(sizes):
+        steps[client] = max(steps[client], 0) if size else 0
+        epochs, rest = divmod(steps[client], max(-(-size // batch_size), 1))
+        entries += epochs * size + rest * batch_size
+        batches, most = batches + steps[client], max(most, size)
+    index = np.empty(entries + most, np.int64)  # The deck lies at its end.
+    batch_starts, batch_sizes = np.empty(batches, np.int64), np.empty(batches, np.int64)
+    batch_keys = np.empty(batches, np.uint64)
     written = batch = 0
-    cards, drawn = address(deck), address(index)  # Arrays would check each index's sign.
+    cards, drawn = address(index[entries:]), address(index)  # Arrays would check indices' signs.
     for client in range(len(sizes)):
         state, size, first, place = keys[client], sizes[client], starts[client], 0
         for at in range(size):
@@ -75,6 +81,7 @@ def _shuffle(
                 written += 1
             place = place + count if place + count < size else 0
             batch += 1
+    return batch_starts, batch_sizes, batch_keys, index[:entries]
 
 
 def sample_poisson(

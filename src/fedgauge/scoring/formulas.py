@@ -3,10 +3,11 @@
 They equal scikit-learn's, which would take a call for each client in each round.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_softmax
+import torch
 
 from fedgauge.data.arrays import NO_LABEL
 from fedgauge.data.split import Array, starts_of
@@ -18,13 +19,18 @@ _LARGEST_EXPONENT = 300
 
 def _by_label(given: Predictions) -> Predictions:
     """One row for each label (each token that is not padding), with one logit for each class."""
-    labels = int(np.prod(given.targets.shape[1:]))
-    classes = int(np.prod(given.outputs.shape[1:])) // labels
-    logits = given.outputs.reshape(given.targets.size, classes)
-    if classes == 1:
-        logits = np.concatenate([np.zeros_like(logits), logits], axis=1)
-    flat = replace(given, outputs=logits, targets=given.targets.ravel(), sizes=given.sizes * labels)
+    flat, labels = given, math.prod(given.targets.shape[1:])
+    classes = math.prod(given.outputs.shape[1:]) // labels
+    if (given.outputs.ndim, given.targets.ndim) != (2, 1) or classes == 1:
+        logits, targets = given.outputs.reshape(given.targets.size, classes), given.targets.ravel()
+        if classes == 1:
+            logits = np.concatenate([np.zeros_like(logits), logits], axis=1)
+        flat = replace(given, outputs=logits, targets=targets, sizes=given.sizes * labels)
     return flat.rows(flat.targets != NO_LABEL) if flat.targets.min(initial=0) < 0 else flat
+
+
+def _log_chances(flat: Predictions) -> Array:
+    return torch.from_numpy(flat.outputs.astype(np.float64)).log_softmax(1).numpy()
 
 
 def _guesses(flat: Predictions) -> Array:
@@ -70,8 +76,7 @@ def log_loss(given: Predictions) -> Array:
     flat = _by_label(given)
     if flat.condensed_from:
         return flat.mean(-flat.outputs[:, LOG_CHANCE_OF_TARGET])
-    log_probabilities = log_softmax(flat.outputs.astype(np.float64), axis=1)
-    return flat.mean(-log_probabilities[np.arange(len(flat.targets)), flat.targets])
+    return flat.mean(-_log_chances(flat)[np.arange(len(flat.targets)), flat.targets])
 
 
 def perplexity(given: Predictions) -> Array:
@@ -83,7 +88,7 @@ def auc(given: Predictions) -> Array:
     if given.condensed_from:
         return np.full(len(given.sizes), np.nan)
     flat = _by_label(given)
-    scores, clients = log_softmax(flat.outputs.astype(np.float64), axis=1), len(flat.sizes)
+    scores, clients = _log_chances(flat), len(flat.sizes)
     by_class = []
     for label in np.union1d([0], flat.targets) if scores.shape[1] > 2 else [0]:
         is_positive = flat.targets == label

@@ -89,10 +89,11 @@ class Scorer:
 
 def mean_score(scores: Array, weights: Array | None = None) -> float | None:
     """The mean over the clients that have a score, or None."""
-    scored = ~np.isnan(scores)
-    if not scored.any():
+    if not len(scored := scores[is_scored := ~np.isnan(scores)]):
         return None
-    return float(np.average(scores[scored], weights=None if weights is None else weights[scored]))
+    if weights is None:
+        return float(scored.sum() / len(scored))
+    return float((scored * weights[is_scored]).sum() / weights[is_scored].sum())
 
 
 def _table(*metrics: tuple[Callable[[Predictions], Array], bool]) -> dict[str, Scorer]:

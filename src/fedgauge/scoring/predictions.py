@@ -41,12 +41,14 @@ class Predictions:
     @cached_property
     def owner(self) -> Indices:
         """The client of each row."""
-        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+        return np.arange(len(self.sizes)).repeat(self.sizes)
 
     @property
     def diverged(self) -> Array:
         """For each client, whether any of its outputs is not finite."""
-        is_finite = np.isfinite(self.outputs).all(axis=tuple(range(1, self.outputs.ndim)))
+        if (is_finite := np.isfinite(self.outputs)).all():
+            return np.zeros(len(self.sizes), dtype=bool)
+        is_finite = is_finite.all(axis=tuple(range(1, self.outputs.ndim)))
         return np.bincount(self.owner[~is_finite], minlength=len(self.sizes)) > 0
 
     def rows(self, keep: Array) -> "Predictions":
@@ -55,6 +57,8 @@ class Predictions:
         return replace(self, outputs=self.outputs[keep], targets=self.targets[keep], sizes=sizes)
 
     def clients(self, start: int, stop: int) -> "Predictions":
+        if (start, stop) == (0, len(self.sizes)):
+            return self
         own = slice(int(self.sizes[:start].sum()), int(self.sizes[:stop].sum()))
         return replace(
             self, outputs=self.outputs[own], targets=self.targets[own], sizes=self.sizes[start:stop]

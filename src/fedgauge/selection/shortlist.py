@@ -97,7 +97,7 @@ class Shortlist:
         sites, self._budget = design.folds[0].choosing(), budget
         given = {**given, "privacy": budget} if budget else given
         self._design, self._about, self._given = design, sites.about, given
-        self._models: dict[str, ModelMaker] = {"linear": _linear, "mlp": _mlp}
+        self._models = self._built_in = {"linear": _shared(_linear), "mlp": _shared(_mlp)}
         if model is None and design.federation.fields:
             raise FedgaugeError(
                 "the built-in models take no mapping of inputs; pass your own model"
@@ -264,7 +264,7 @@ class Shortlist:
             self._design.federation.fields or self.settings.frozen or self.settings.augment
         )
         if takes_ids and scores_any_model and not (has_own_loss or is_tailored):
-            forms = {"linear": partial(_with_ids, _linear), "mlp": partial(_with_ids, _mlp)}
+            forms = {form: partial(_with_ids, make) for form, make in self._built_in.items()}
             yield pooled("pooled_with_id", forms, learner=WithClientIds)
 
         # They are only shown, so class weights or a loss of the user's own need not keep them out.
@@ -281,6 +281,18 @@ def _resolved(asked: Asked) -> Algorithm | Learner:
     if not isinstance(asked, Algorithm | Learner):
         raise FedgaugeError(f"expected an algorithm or its name, not {asked!r}")
     return asked
+
+
+def _shared(make: ModelMaker) -> ModelMaker:
+    """Trials train copies, so one model serves them all, and is checked only once."""
+    made: dict[object, nn.Module] = {}
+
+    def shared(about: Overview, seed: int) -> nn.Module:
+        if (key := (about.input_shape, about.outputs, seed)) not in made:
+            made[key] = make(about, seed)
+        return made[key]
+
+    return shared
 
 
 def _linear(about: Overview, seed: int) -> nn.Module:

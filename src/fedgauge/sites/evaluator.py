@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -78,8 +79,9 @@ class Evaluator:
         clients = Clients(self.setup, store, indices, personalization=asked)
         with self.algorithm._seeded(self.setup, "personalize", int(indices[0])):
             made = self.algorithm.personalize(server, clients)
-        personal = made if isinstance(made, Personal) else Personal(made)
-        return replace(personal, rows=clients.expand(personal.rows)), clients
+        if isinstance(made, Personal):
+            return replace(made, rows=clients.expand(made.rows)), clients
+        return Personal(clients.expand(made)), clients
 
     def evaluate(
         self,
@@ -108,7 +110,7 @@ class Evaluator:
             apart = layout.norm(_minus(personal.rows, server.model)) if has_global else own * np.nan
             distances.append(apart)
             for part in parts:
-                rows = population.parts[part].whole(chunk)
+                rows = population.parts[part].scored(chunk)
                 outputs["personal", part].append(self._outputs(personal, clients, rows))
                 if has_global:
                     outputs["global", part].append(
@@ -119,9 +121,11 @@ class Evaluator:
         is_unseen, predictions = indices >= population.training, {}
         for key, collected in outputs.items():
             given = self._predictions(collected.values, key[1], indices)
-            if not (diverged := given.diverged)[~is_unseen].any():
+            if (diverged := given.diverged).any():
+                if diverged[~is_unseen].any():
+                    continue
                 given.outputs[diverged[given.owner]] = np.nan
-                predictions[key] = given
+            predictions[key] = given
         if lengths is not None and ("personal", "validation") in predictions:
             predictions["personal", "validation"] = lengths.validation
         personal_norms = norms.values.cpu().numpy()
@@ -217,17 +221,17 @@ class Evaluator:
         self, server: Shared, store: ClientStore, indices: Indices, share: float | None = None
     ) -> tuple[Predictions, int]:
         """The personal models' validation predictions, and what personalizing cost."""
-        sizes = self.setup.population.parts["validation"].sizes
-        outputs, cost = Collector(sizes[indices].sum()), 0
+        validation = self.setup.population.parts["validation"]
+        outputs, cost = Collector(validation.sizes[indices].sum()), 0
         for places in self.setup.engine.chunks(len(indices)):
             chunk = indices[places]
             shares = None if share is None else np.full(len(chunk), share)
             personal, clients = self.personalize(server, store, chunk, shares)
-            outputs.append(self._outputs(personal, clients, clients.validation_rows))
+            outputs.append(self._outputs(personal, clients, validation.scored(chunk)))
             cost += clients.gradient_evaluations
         return self._predictions(outputs.values, "validation", indices), cost
 
-    @property
+    @cached_property
     def _condensed_from(self) -> int:
         """How many logits a label has, if there are too many to keep; else 0."""
         if self.keeps_logits or self.scorer.needs_every_logit:
@@ -249,7 +253,7 @@ class Evaluator:
 
     def _predictions(self, outputs: Tensor, part: str, indices: Indices) -> Predictions:
         rows, federation = self.setup.population.parts[part], self.setup.federation
-        labels = rows.examples.y[torch.from_numpy(rows.index(indices))]
+        labels = rows.examples.y.index_select(0, rows.scored(indices).device_index)
         values = outputs.cpu().numpy()
         targets = self.setup.form.with_padding_as(NO_LABEL, labels).cpu().numpy()
         if federation.task == "regression":

@@ -1,7 +1,9 @@
 """Sites whose rows all lie in this process, and which so can train as one batch."""
 
+from collections import deque
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter, is_
 
 import numpy as np
 import torch
@@ -30,6 +32,11 @@ from fedgauge.sites.trainees import Trainees
 from fedgauge.switch.rule import check_rule
 
 _ROWS_AT_ONCE = 16_384
+_MODELS_KEPT, _MOST_BYTES_KEPT = 3, 2**17
+"""Checking and tracing a model this small takes as long as several of its rounds."""
+_SHAPING = attrgetter("loss", "class_weights", "ignore_label", "frozen", "autocast", "augment")
+
+_Prepared = tuple[Federation, Network, Loss, Examples]
 
 
 class SimulatedSites(Sites):
@@ -40,6 +47,7 @@ class SimulatedSites(Sites):
                 "see Federation.from_arrays"
             )
         self._federation = federation
+        self._kept: deque[tuple[tuple[object, ...], _Prepared]] = deque(maxlen=_MODELS_KEPT)
         self.about = Overview(
             clients=federation.clients,
             unseen=federation.unseen.clients if federation.unseen else (),
@@ -97,13 +105,15 @@ class SimulatedSites(Sites):
         if settings.switch is not None:
             check_rule(settings.switch, federation, algorithm)
         device = self.device_for(model, settings)
-        federation, network, objective, sample = self._prepared(model, settings, device)
+        prepared = federation, network, objective, sample = self._prepared(model, settings, device)
         outputs, task = network.traits.outputs, federation.task
         scorer = resolve_metric(settings.metric, task, outputs, sample.y, objective.form)
         threads = threads or default_threads()
         work, sizes = settings.local_work(all_rows=len(federation.train.y)), federation.train.sizes
         load = Load.of(sizes, work.steps_for(sizes), work.batch_size, settings.share_sampled)
         engine = choose_engine(settings.engine, network, objective, sample, threads, load)
+        if engine.name == "fused":
+            self._keep(model, settings, prepared)
         setup = Setup(
             federation=federation,
             population=population_of(federation, network),
@@ -131,9 +141,16 @@ class SimulatedSites(Sites):
             return False
         return can_fuse(network, objective)
 
-    def _prepared(
-        self, model: nn.Module, settings: Settings, device: torch.device
-    ) -> tuple[Federation, Network, Loss, Examples]:
+    def _keep(self, model: nn.Module, settings: Settings, prepared: _Prepared) -> None:
+        """For later trials. Only a fused model is known to carry nothing from run to run."""
+        held = sum(each.nbytes for each in model.parameters())
+        if held <= _MOST_BYTES_KEPT and all(prepared is not each for _, each in self._kept):
+            self._kept.append(((model, *_SHAPING(settings)), prepared))
+
+    def _prepared(self, model: nn.Module, settings: Settings, device: torch.device) -> _Prepared:
+        for given, prepared in self._kept if device.type == "cpu" else ():
+            if all(map(is_, given, (model, *_SHAPING(settings)))):
+                return prepared
         federation = self._federation
         network, sample = try_on_sample(federation, model, settings, device)
         outputs, task = network.traits.outputs, federation.task

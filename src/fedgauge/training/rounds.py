@@ -1,12 +1,15 @@
 """The server's half of a round: pick the clients, ask them for a step, and take its own."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
+from torch import Tensor
 
 from fedgauge.algorithms.core import Shared, Update
 from fedgauge.algorithms.core.messages import Cohort
 from fedgauge.algorithms.core.state import ClientStore
+from fedgauge.data.split import Indices
 from fedgauge.errors import FedgaugeError, check_number
 from fedgauge.settings import Schedule
 from fedgauge.sites.trainees import Trainees, all_finite
@@ -84,16 +87,20 @@ class Rounds:
     def _cohort(self, round_: int, turn: Turn) -> Cohort:
         factor = self._schedule(round_, self._setup.rounds)
         check_number("the lr_schedule's factor", factor, above=0)
-        weights, model = self._weights[turn.clients], self._setup.model
+        is_everyone = turn.clients is self._sampler.everyone
+        indices, weights, share = self._everyone if is_everyone else self._members(turn.clients)
+        lr = self._setup.work.lr * factor
+        return Cohort(self._setup, round_, lr, indices, weights.clone(), share)
+
+    @cached_property
+    def _everyone(self) -> tuple[Tensor, Tensor, float]:
+        return self._members(self._sampler.everyone)
+
+    def _members(self, clients: Indices) -> tuple[Tensor, Tensor, float]:
+        weights, model = self._weights[clients], self._setup.model
         share = float(weights.sum())
-        return Cohort(
-            setup=self._setup,
-            round=round_,
-            lr=self._setup.work.lr * factor,
-            indices=torch.from_numpy(turn.clients).to(model.device),
-            weights=torch.from_numpy(weights / share).to(model.device, model.dtype),
-            share=share,
-        )
+        within = torch.from_numpy(weights / share).to(model.device, model.dtype)
+        return torch.from_numpy(clients).to(model.device), within, share
 
     def _server_step(self, server: Shared, update: Update) -> Shared:
         new, layout = self._algorithm.server_step(server, update), self._setup.layout

@@ -16,7 +16,7 @@ from fedgauge.data.split import Array, Indices, expand_ranges, starts_of
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.objective import Objective, ObjectiveFunction, is_shared
 from fedgauge.engines.optimizer import Descent, Optimizer, PerClient, Stepper
-from fedgauge.engines.shuffling import draw_batches, steps_per_epoch
+from fedgauge.engines.shuffling import draw_batches, salted, steps_per_epoch
 from fedgauge.errors import FedgaugeError, check_choice
 
 
@@ -91,7 +91,7 @@ class Clients:
         """A random key for each client, fixed by the seed, its name, the round and `draw`."""
         when = "personalize" if self.round is None else self.round
         salt = _random.key(self.setup.seed, "batches", when, draw)
-        return _random.mix(self._train.keys[self.indices], salt)
+        return salted(self._train.keys, self.indices, np.uint64(salt))  # type: ignore[no-any-return]
 
     def draw(
         self,
@@ -136,7 +136,8 @@ class Clients:
 
     def expand(self, rows: Tensor) -> Tensor:
         """A view with a row for each client."""
-        return rows.expand(len(self), self.layout.size)
+        shape = len(self.indices), self.layout.size
+        return rows if rows.shape == shape else rows.expand(shape)
 
     def descend(
         self,
@@ -276,7 +277,7 @@ class Clients:
             counts = counts * only.cpu().numpy()
         if isinstance(asked, Shortened):
             counts = np.ceil(counts * asked.shares).astype(np.int64)
-        if not np.any(counts):
+        if not np.count_nonzero(counts):
             return self.expand(rows)
         return self.descend(
             rows,

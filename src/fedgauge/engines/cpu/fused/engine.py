@@ -142,7 +142,11 @@ class FusedEngine(Engine):
         units = self._features if features else range(end - like.numel(), end)
         shape, settings = (count, len(units)), (units.start, starts_of(batches.sizes))
         found = self._run(kernel.predict, self._predicting, rows, batches, shape, *settings)
-        return found if features else self.objective.form.as_returned(found.view(count, *like))
+        if features:
+            return found
+        return self.objective.form.as_returned(
+            found if len(like) == 1 else found.view(count, *like)
+        )
 
     def _differentiate(
         self,
@@ -169,8 +173,9 @@ class FusedEngine(Engine):
         *settings: Any,
     ) -> Tensor:
         results, clients = empty_floats(shape), len(batches.steps)
-        worthwhile = 1 + int(batches.sizes.sum()) * self.layout.size // _WORK_PER_THREAD
-        threads = max(1, min(self.threads, clients, worthwhile))
+        threads = max(1, min(self.threads, clients))
+        if threads > 1:
+            threads = min(threads, 1 + batches.sizes.sum() * self.layout.size // _WORK_PER_THREAD)
         self._reserve(nets[1], threads)
         given = self._data(batches), self._matrix(rows, clients), *settings
         arguments = *nets, *given, results, _queue(batches, threads)
@@ -189,9 +194,10 @@ class FusedEngine(Engine):
         """The kernel checks no bounds, so shapes are checked here."""
         if rows is None:
             return _NO_MATRIX
-        if rows.shape != (shape := (clients, self.layout.size)):
-            rows = rows.expand(shape)
-        values = rows.numpy(force=True)
+        values, size = (rows.detach() if rows.requires_grad else rows).numpy(), self.layout.size
+        if values.shape not in ((size,), (clients, size)):
+            values = rows.expand(clients, size).numpy(force=True)
+        values = values.reshape(-1, size)
         return np.ascontiguousarray(values if values.strides[0] else values[:1], np.float32)
 
     def _data(self, batches: Batches) -> Data:

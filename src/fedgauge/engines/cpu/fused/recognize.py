@@ -1,6 +1,7 @@
 """Decides whether a model is a chain of layers that the kernel has, by what it computes."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -45,8 +46,17 @@ class Chain:
     """The module, unless it is made of PyTorch's own layers alone, which hide nothing."""
 
 
+_KNOWN: WeakKeyDictionary[Network, Chain] = WeakKeyDictionary()
+
+
 def recognize(network: Network, objective: Loss) -> Chain:
     _check_setting(network, objective)
+    if network not in _KNOWN:
+        _KNOWN[network] = _chain_of(network)
+    return _KNOWN[network]
+
+
+def _chain_of(network: Network) -> Chain:
     _check_layers(network.module)
     twin, example = Twin(network), network.traits.inputs.shape[1:]
 
