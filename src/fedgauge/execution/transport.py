@@ -6,18 +6,22 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from types import ModuleType
+from weakref import WeakValueDictionary
 
 import cloudpickle
 import torch
+from torch import nn
 
 from fedgauge.data import Federation
 from fedgauge.errors import FedgaugeWarning
 from fedgauge.execution.footprint import data_bytes
-from fedgauge.execution.identity import BUILD, is_own
+from fedgauge.execution.identity import BUILD, digest, is_own
 from fedgauge.execution.store import TrialStore, run_and_store
 from fedgauge.execution.trial import Trial
+from fedgauge.learners import NetworkLearner
 from fedgauge.learners.learner import Outcome
 from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.sites.sites import Sites
@@ -27,6 +31,8 @@ _REGISTRY_LOCK = threading.Lock()
 _DATA_KEPT = 2**29
 """Bytes of the federations last used that a receiver holds on to, besides the current one."""
 _kept: dict[str, Sites] = {}
+_models: WeakValueDictionary[str, nn.Module] = WeakValueDictionary()
+"""Those that the kept sites have checked, which they know again only as the same object."""
 
 
 def parcel(trial: Trial) -> bytes:
@@ -77,6 +83,8 @@ def remembered(fingerprint: str, offered: Federation | None) -> Sites | None:
 def opened(sent: bytes, sites: Sites) -> Iterator[Trial]:
     """The trial, under the sender's numerical settings."""
     (label, learner, scorer), (dtype, precision) = pickle.loads(sent)
+    if isinstance(learner, NetworkLearner):
+        learner = replace(learner, model=_models.setdefault(digest(learner.model), learner.model))
     torch.set_default_dtype(dtype)
     torch.set_float32_matmul_precision(precision)
     with warnings.catch_warnings():
