@@ -54,7 +54,7 @@ class ClusteredFL(Algorithm):
     def client_step(self, server: Shared, clients: Clients) -> Update:
         cluster = _cluster_of(server, clients)
         own = server.models.index_select(0, cluster)
-        return Update(change=clients.descend(own).sub_(own), cluster=cluster)
+        return Update(change=clients.descend(own, as_change=True), cluster=cluster)
 
     def server_step(self, server: Shared, update: Update) -> Shared:
         cohort, models, born = update.cohort, server.models, server.born.clone()

@@ -35,7 +35,7 @@ class Ditto(Algorithm):
         state.personal = clients.descend(
             state.personal, batches, pull=self.pull, anchor=w, never_sent=True
         )
-        return Update(delta=clients.descend(w, batches).sub_(w))
+        return Update(delta=clients.descend(w, batches, as_change=True))
 
     def personalize(self, server: Shared, clients: Clients) -> Tensor:
         return clients.fine_tune(clients.kept("personal", server.model), only=clients.is_new)

@@ -17,4 +17,4 @@ class FedAvg(Algorithm):
     private_units = ("row", "client")
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
-        return Update(delta=clients.descend(server.model).sub_(server.model))
+        return Update(delta=clients.descend(server.model, as_change=True))

@@ -38,7 +38,7 @@ class FedDyn(Algorithm):
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         w, own, columns = server.model, clients.state.gradient, clients.layout.parameters
-        delta = clients.descend(w, pull=self.alpha, anchor=w, shift=-own).sub_(w)
+        delta = clients.descend(w, pull=self.alpha, anchor=w, shift=-own, as_change=True)
         own[:, columns].sub_(delta[:, columns], alpha=self.alpha)
         return Update(delta=delta)
 

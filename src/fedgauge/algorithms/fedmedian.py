@@ -16,7 +16,7 @@ class _Robust(Algorithm):
     private_units = ("row",)
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
-        return Update(delta=clients.descend(server.model).sub_(server.model))
+        return Update(delta=clients.descend(server.model, as_change=True))
 
 
 @final

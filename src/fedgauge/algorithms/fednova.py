@@ -26,7 +26,7 @@ class FedNova(Algorithm):
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         own = clients.column(reach(clients))
-        delta = clients.descend(server.model).sub_(server.model)
+        delta = clients.descend(server.model, as_change=True)
         # One step reaches 1, so the floor only spares a client without steps a 0/0.
         delta[:, clients.layout.parameters].div_(own.clamp(min=1))
         return Update(delta=delta, reach=own)

@@ -44,7 +44,7 @@ class IFCA(Algorithm):
         rows = clients.draw(1, draw="choice", batch_size=self.sample) if self.sample else None
         loss, choice = best_fit(clients, server.models, rows)
         chosen = server.models.index_select(0, choice)
-        return Update(change=clients.descend(chosen).sub_(chosen), choice=choice, loss=loss)
+        return Update(change=clients.descend(chosen, as_change=True), choice=choice, loss=loss)
 
     def server_step(self, server: Shared, update: Update) -> Shared:
         cohort = update.cohort

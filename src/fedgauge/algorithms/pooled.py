@@ -25,7 +25,7 @@ class Pooled(Algorithm):
         setup = clients.setup
         steps = max(1, round(setup.participation * int(setup.work.steps_for(setup.sizes).sum())))
         batches = clients.draw(steps, within=clients.pooled_rows())
-        return Update(delta=clients.descend(server.model, batches).sub_(server.model))
+        return Update(delta=clients.descend(server.model, batches, as_change=True))
 
     def personalize(self, server: Shared, clients: Clients) -> Tensor:
         return as_trained(clients, server.model)

@@ -29,7 +29,7 @@ class QFedAvg(Algorithm):
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         loss = clients.loss(server.model).clamp(min=1e-10)
-        delta = clients.descend(server.model).sub_(server.model)
+        delta = clients.descend(server.model, as_change=True)
         change, emphasis = delta[:, clients.layout.parameters], loss**self.q
         curvature = emphasis * (1 + self.q * change.square().sum(dim=1) / (clients.lr * loss))
         change.mul_(emphasis[:, None])

@@ -41,7 +41,7 @@ class Scaffold(Algorithm):
     def client_step(self, server: Shared, clients: Clients) -> Update:
         own = clients.state.control
         shift = torch.sub(server.control, own, out=empty_rows(own))
-        delta = clients.descend(server.model, shift=shift).sub_(server.model)
+        delta = clients.descend(server.model, shift=shift, as_change=True)
         scale = clients.column(-1 / (clients.lr * reach(clients)))
         change = torch.addcmul(-server.control, delta, scale, out=shift)
         change[:, clients.layout.buffers] = 0

@@ -16,7 +16,8 @@ Indices = NDArray[np.int64]
 
 def starts_of(sizes: Indices) -> Indices:
     """Where each range begins when ranges of these sizes are laid end to end."""
-    return sizes.cumsum() - sizes
+    ends: Indices = sizes.cumsum()
+    return ends - sizes
 
 
 def expand_ranges(starts: Indices, sizes: Indices) -> Indices:

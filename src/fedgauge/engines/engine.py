@@ -66,6 +66,10 @@ class Engine(ABC):
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
         """Each client's row after one step on each of its batches."""
 
+    def change(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
+        """How far `descend` moves each row."""
+        return self.descend(rows, batches, descent).sub_(rows)
+
     def descend_privately(
         self, rows: Tensor, lots: Batches, descent: Descent, noising: Noising
     ) -> Tensor:

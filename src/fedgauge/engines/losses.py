@@ -76,7 +76,7 @@ class Loss:
         if not outputs.shape[0]:
             return zeros
         if not self.is_per_example:
-            runs = zip(outputs.split(sizes.tolist()), targets.split(sizes.tolist()), strict=True)
+            runs = zip(*(torch.split(t, sizes.tolist()) for t in (outputs, targets)), strict=True)
             means = [self.mean(o, t, weights) if len(o) else zeros[0, 0] for o, t in runs]
             return torch.stack([torch.stack(means), zeros[1] + 1])
         owners = torch.from_numpy(np.arange(len(sizes)).repeat(sizes)).to(outputs.device)

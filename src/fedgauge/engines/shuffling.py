@@ -21,7 +21,7 @@ def steps_per_epoch(sizes: Indices, batch_size: int) -> Indices:
 
 @allocating
 def salted(keys: _random.Keys, clients: Indices, salt: np.uint64) -> _random.Keys:
-    """`_random.mix(keys[clients], salt)`, which in NumPy takes longer than a small client's step."""
+    """`_random.mix(keys[clients], salt)`, which in NumPy takes as long as a small step."""
     mixed = np.empty(len(clients), np.uint64)
     for at, client in enumerate(clients):
         mixed[at] = split_mix((keys[client] ^ salt) + GOLDEN)

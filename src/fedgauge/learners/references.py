@@ -1,11 +1,10 @@
 """Pooled training that is told each row's client: a yardstick for personalization."""
 
 from dataclasses import replace
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
-from fedgauge.data import Federation
 from fedgauge.data.split import Split
 from fedgauge.data.transforms.rebuild import map_splits
 from fedgauge.learners.network import NetworkLearner, TrainedNetwork
@@ -15,6 +14,7 @@ from fedgauge.sites.sites import Overview, Sites
 from fedgauge.training.loop import Runtime
 
 _IDS_TOLD_APART = 256
+_MOST_BYTES_KEPT = 2**22
 
 
 class WithClientIds(NetworkLearner):
@@ -25,15 +25,17 @@ class WithClientIds(NetworkLearner):
         return (int(np.prod(about.input_shape)) + min(len(about.clients), _IDS_TOLD_APART),)
 
     def fit_under(self, sites: Sites, runtime: Runtime) -> TrainedNetwork:
-        widened = _WIDENED.get(sites) or _WIDENED.setdefault(sites, _with_client_ids(sites))
-        return super().fit_under(SimulatedSites(widened), runtime)
+        known = _SMALL if sites.gathered().train.x.nbytes <= _MOST_BYTES_KEPT else _IN_USE
+        widened = known.get(sites) or known.setdefault(sites, _with_client_ids(sites))
+        return super().fit_under(widened, runtime)
 
 
-_WIDENED: WeakValueDictionary[Sites, Federation] = WeakValueDictionary()
-"""Stacked trials must share their rows. Otherwise no copy is kept."""
+_SMALL: WeakKeyDictionary[Sites, Sites] = WeakKeyDictionary()
+_IN_USE: WeakValueDictionary[Sites, Sites] = WeakValueDictionary()
+"""Stacked trials must share their rows. Otherwise no large copy is kept."""
 
 
-def _with_client_ids(sites: Sites) -> Federation:
+def _with_client_ids(sites: Sites) -> Sites:
     column = sites.about.largest(_IDS_TOLD_APART)
 
     def widen(_: str, split: Split) -> Split:
@@ -42,4 +44,4 @@ def _with_client_ids(sites: Sites) -> Federation:
         columns = [flat(own.x), ids[:, None] == np.arange(len(column))]
         return replace(own, x=np.concatenate(columns, axis=1, dtype=np.float32))
 
-    return map_splits(sites.gathered(), widen)
+    return SimulatedSites(map_splits(sites.gathered(), widen))

@@ -100,10 +100,10 @@ class Network:
         return recording_input(last, enabled=enabled)
 
     def _buffers(self, values: Tensor) -> dict[str, Tensor]:
-        buffers = {}
-        for entry in self.layout.entries[len(self._parameters) :]:
-            start = entry.start - self.layout.parameter_count
-            value = values[start : start + entry.size].view(entry.shape)
+        entries, buffers = self.layout.entries[len(self._parameters) :], {}
+        pieces = values.split_with_sizes([entry.size for entry in entries]) if entries else ()
+        for entry, piece in zip(entries, pieces, strict=True):
+            value = piece if len(entry.shape) == 1 else piece.view(entry.shape)
             dtype = self._buffer_types[entry.name]
             value = value if dtype.is_floating_point else value.round()
             buffers[entry.name] = value.to(dtype, copy=True)
@@ -135,7 +135,7 @@ class Network:
     def held_buffers(self) -> Tensor:
         """As the passes so far have left them. The model must have some."""
         held = self.running.buffers()
-        return torch.cat([held[n].detach().reshape(-1).to(self.dtype) for n in self._buffer_types])
+        return torch.cat([held[n].flatten().to(self.dtype) for n in self._buffer_types]).detach()
 
     def hold_buffers(self, buffers: Tensor) -> None:
         self.running.put(self._buffers(buffers))

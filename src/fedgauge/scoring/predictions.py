@@ -46,9 +46,9 @@ class Predictions:
     @property
     def diverged(self) -> Array:
         """For each client, whether any of its outputs is not finite."""
-        if (is_finite := np.isfinite(self.outputs)).all():
+        if (by_value := np.isfinite(self.outputs)).all():
             return np.zeros(len(self.sizes), dtype=bool)
-        is_finite = is_finite.all(axis=tuple(range(1, self.outputs.ndim)))
+        is_finite = by_value.all(axis=tuple(range(1, self.outputs.ndim)))
         return np.bincount(self.owner[~is_finite], minlength=len(self.sizes)) > 0
 
     def rows(self, keep: Array) -> "Predictions":

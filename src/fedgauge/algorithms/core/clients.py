@@ -154,6 +154,7 @@ class Clients:
         context: Mapping[str, Tensor] | None = None,
         trained: Sequence[str] = (),
         never_sent: bool = False,
+        as_change: bool = False,
     ) -> Tensor:
         """Steps along `gradient + pull * (row - anchor) + shift`, one for each batch.
 
@@ -164,6 +165,7 @@ class Clients:
         each example. The entries of `context` that `trained` names descend too, in place.
 
         `never_sent` promises that the result shapes no message, so privacy spares it the noise.
+        `as_change` gives the result minus `rows`, which is quicker than subtracting them.
         """
         if not isinstance(pull, Tensor) and pull == 0:
             anchor = None
@@ -177,7 +179,10 @@ class Clients:
             raise FedgaugeError("descend() got a context but no objective to read it")
         own = None if objective is None else self._objective(objective, context or {}, trained)
         descend = self._descend if never_sent else self._descend_for_sending
-        return descend(self.expand(rows), batches, descent, own)
+        if as_change and own is None and descend == self._descend:
+            return self.setup.engine.change(self.expand(rows), batches, descent)
+        moved = descend(self.expand(rows), batches, descent, own)
+        return moved.sub_(rows) if as_change else moved
 
     def _descend(
         self, rows: Tensor, batches: Batches, descent: Descent, objective: Objective | None

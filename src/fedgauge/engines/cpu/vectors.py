@@ -56,6 +56,11 @@ def take_ticket(builder: Any, counter: Any) -> Any:
 prefetch = instruction(types.void(FLOATS))(fetch)
 
 
+@instruction(types.void(types.CPointer(SIZE), SIZE))
+def prefetch_label(builder: Any, labels: Any, at: Any) -> None:
+    fetch(builder, builder.bitcast(builder.gep(labels, [at]), ir.FloatType().as_pointer()))
+
+
 @instruction(types.void(FLOATS, types.float32))
 def fill_vector(builder: Any, target: Any, value: Any) -> None:
     builder.store(splat(builder, value), vector_at(builder, target, I64(0)), align=4)

@@ -21,15 +21,14 @@ _ABSENT = np.empty(0, np.float32)
 Step = Callable[[Sequence[Tensor]], None]
 
 
-def piece_stepper(network: Network, rows: Tensor, descent: Descent) -> Step:
-    """Moves `rows`, which holds one row, as `Stepper` does.
+def piece_stepper(network: Network, rows: Tensor, pieces: list[Tensor], descent: Descent) -> Step:
+    """Moves `rows`, which holds one row and has its tensors as `pieces`, as `Stepper` does.
 
     That takes up to seven passes over the weights, after one to join the gradients. Plain SGD needs
     only one, and on one thread a large model's SGD gets one compiled pass for all its terms.
     """
     layout, optimizer = network.layout, descent.optimizer
     if is_plain(descent, rows):
-        pieces = network.split(rows[0, layout.parameters])
         return partial(torch._foreach_add_, pieces, alpha=-float(descent.lr))
     if (
         (optimizer.name, optimizer.clip) == ("sgd", None)

@@ -148,10 +148,10 @@ class ReferenceEngine(Engine):
         def train(network: Network, client: int) -> None:
             own, first = slice(client, client + 1), batches.first_batch[client]
             row, own_descent = rows[client].copy_(start[client]), descent.of(own)
-            step_ = piece_stepper(network, rows[own], own_descent)
             trained = TrainedContext(context, names)
             # `data` has a version counter of its own, which other threads' steps leave alone.
             leaves = network.split(row[layout.parameters].data)
+            step_ = piece_stepper(network, rows[own], leaves, own_descent)
             given = {name: each[client].data for name, each in context.items()}
             inputs = [each.requires_grad_() for each in (*leaves, *map(given.__getitem__, names))]
             backward: Callable[[Tensor], Any] = partial(gradients_of, leaves=inputs)

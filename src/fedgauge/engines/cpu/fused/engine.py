@@ -86,6 +86,12 @@ class FusedEngine(Engine):
         return torch_threads(1)
 
     def descend(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
+        return self._descend(rows, batches, descent, kernel.ROW)
+
+    def change(self, rows: Tensor, batches: Batches, descent: Descent) -> Tensor:
+        return self._descend(rows, batches, descent, kernel.CHANGE)
+
+    def _descend(self, rows: Tensor, batches: Batches, descent: Descent, wanted: int) -> Tensor:
         net, is_by_tensor = self._masked(descent.mask)
         has_terms = descent.anchor is not None or descent.shift is not None
         has_others = has_terms or descent.optimizer.weight_decay or self.layout.has_buffers
@@ -94,7 +100,7 @@ class FusedEngine(Engine):
             descent = replace(descent, mask=None)
         nets = self._training if net is self._net else _with_turned(net)
         rule = self._rule(descent, len(batches.steps))
-        return self._differentiate(kernel.descend, nets, rows, batches, rule, False)
+        return self._differentiate(kernel.descend, nets, rows, batches, rule, wanted)
 
     def descend_privately(
         self, rows: Tensor, lots: Batches, descent: Descent, noising: Noising
@@ -111,7 +117,7 @@ class FusedEngine(Engine):
             deviations=noising.deviations,
             divisors=noising.divisors,
         )
-        return self._differentiate(kernel.descend, (net, net), rows, lots, rule, False)
+        return self._differentiate(kernel.descend, (net, net), rows, lots, rule, kernel.ROW)
 
     def _rule(self, descent: Descent, clients: int) -> Rule:
         optimizer, mask = descent.optimizer, descent.mask
@@ -129,7 +135,8 @@ class FusedEngine(Engine):
         )
 
     def gradient(self, rows: Tensor, batch: Batches) -> Tensor:
-        return self._differentiate(kernel.descend, self._training, rows, batch, _NO_RULE, True)
+        settings = _NO_RULE, kernel.GRADIENT
+        return self._differentiate(kernel.descend, self._training, rows, batch, *settings)
 
     def hessian_product(self, rows: Tensor, vectors: Tensor, batch: Batches) -> Tensor:
         matrix = self._matrix(vectors, len(batch.steps))

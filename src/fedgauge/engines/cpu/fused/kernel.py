@@ -7,7 +7,7 @@ import numpy as np
 
 from fedgauge.data.split import Indices
 from fedgauge.engines.cpu.compiling import entry_point, inlined
-from fedgauge.engines.cpu.fused.algebra import clear, copy
+from fedgauge.engines.cpu.fused.algebra import ONE, clear, copy
 from fedgauge.engines.cpu.fused.blocks import (
     BANK_PADDING,
     BANKS,
@@ -38,7 +38,10 @@ from fedgauge.engines.cpu.fused.update import (
     step_on_penalties,
     sums_into_velocity,
 )
-from fedgauge.engines.cpu.vectors import Pointer, address, advance, take_ticket
+from fedgauge.engines.cpu.vectors import Pointer, add_multiple, address, advance, take_ticket
+
+ROW, CHANGE, GRADIENT = range(3)
+"""What `descend` can give."""
 
 _OPTIMIZER_ROWS = 3
 _TURNED_ROWS = 4
@@ -85,12 +88,13 @@ def descend(
     data: Data,
     rows: Floats,
     rule: Rule,
-    gradient_only: bool,
+    wanted: int,
     results: Floats,
     queue: Queue,
     scratch: Floats,
 ) -> None:
-    """Run each client's steps. With `gradient_only`, return its one batch's gradient instead."""
+    """Run each client's steps, unless its one batch's gradient is `wanted`."""
+    gradient_only = wanted == GRADIENT
     stored, is_first, is_private = after_banks(plain, scratch), True, rule.example_clip > 0
     turned_row, turned_terms = _turned_rows(turned, scratch)
     place = end = np.int64(0)
@@ -147,6 +151,8 @@ def descend(
                 step(rule, terms, client, number + 1, row, stored, moved)
         if net.line:
             turn_back(plain, turned, result, row)
+        if wanted == CHANGE:
+            add_multiple(result, row_of(rows, client), -ONE, plain.size)
 
 
 @entry_point

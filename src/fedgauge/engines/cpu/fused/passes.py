@@ -18,7 +18,14 @@ from fedgauge.engines.cpu.fused.dropout import draw_mask
 from fedgauge.engines.cpu.fused.records import ACTIVATION, DROPOUT, LINEAR, SCALE, Data, Layer, Net
 from fedgauge.engines.cpu.fused.tiles import BIASED, GATED, RECTIFIED
 from fedgauge.engines.cpu.ir import LANES
-from fedgauge.engines.cpu.vectors import Pointer, address, advance, fill_vector, prefetch
+from fedgauge.engines.cpu.vectors import (
+    Pointer,
+    address,
+    advance,
+    fill_vector,
+    prefetch,
+    prefetch_label,
+)
 
 
 @inlined
@@ -37,6 +44,7 @@ def load_inputs(net: Net, data: Data, start: int, block: Block) -> None:
     for ahead in range(start + count, min(start + 2 * count, len(data.order))):
         prefetch(advance(x, order[ahead] * width))
         prefetch(advance(x, (order[ahead] + 1) * width - 1))
+        prefetch_label(address(data.labels), order[ahead] if len(data.labels) else 0)
     clear(advance(block.spare, count * padded), (block.columns - count) * padded)
     for lane in range(0, block.columns, LANES):
         fill_vector(advance(block.ones, lane), ONE)
