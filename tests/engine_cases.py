@@ -48,6 +48,7 @@ class Case:
         batch = self.batches.step(1)
         return {
             "descend": engine.descend(self.rows, self.batches, self.descent),
+            "change": self.rows + engine.change(self.rows, self.batches, self.descent),
             "gradient": engine.gradient(self.rows, batch),
             "hessian_product": engine.hessian_product(self.rows, self.vectors, batch),
             "predict": engine.predict(self.rows, self.batches),

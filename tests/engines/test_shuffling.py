@@ -2,6 +2,9 @@ import numpy as np
 from engine_cases import draw
 from scipy import stats
 
+from fedgauge import _random
+from fedgauge.engines.shuffling import salted
+
 
 def test_every_epoch_uses_each_row_once_in_a_new_order():
     batches = draw(None, [5, 0, 33], steps=[2, 3, 6], batch_size=16)
@@ -21,3 +24,9 @@ def test_all_orders_are_equally_likely():
     counts = np.unique(orders, axis=0, return_counts=True)[1]
     assert len(counts) == 24
     assert stats.chisquare(counts).pvalue > 0.001
+
+
+def test_compiled_keys_are_those_of_numpy():
+    keys, clients = np.array([0, 5, 2**64 - 1], np.uint64), np.array([2, 0])
+    for salt in 0, 2**63 + 7:
+        assert (salted(keys, clients, np.uint64(salt)) == _random.mix(keys[clients], salt)).all()
