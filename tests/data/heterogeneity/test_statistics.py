@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit
+from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
+from sklearn.utils.extmath import randomized_svd
 
+from fedgauge import Federation
+from fedgauge.data.heterogeneity.matching import match
+from fedgauge.data.heterogeneity.sample import draw_sample, leading_axes
 from fedgauge.data.heterogeneity.statistics import between_clients, fit_log_odds
 
 
@@ -51,3 +56,27 @@ def test_pair_regression_matches_scikit_learn():
     np.testing.assert_allclose(
         fit_log_odds(signed, weights, penalty=4), signed @ reference.coef_[0], atol=0.01
     )
+
+
+@pytest.mark.parametrize("shape", [(200, 40), (40, 200), (3, 40)])
+def test_leading_axes_are_those_of_scikit_learn(shape):
+    flat, seed = np.random.default_rng(0).normal(size=shape), np.random.default_rng(1)
+    centred = flat - flat.mean(axis=0)
+    left, lengths, _ = randomized_svd(centred, 5, n_iter=2, random_state=seed.integers(2**31))
+    found = leading_axes(flat, 5, np.random.default_rng(1))
+    np.testing.assert_allclose(found, left * lengths, atol=1e-9)
+
+
+def test_cells_and_normal_scores_are_those_of_scikit_learn_and_scipy():
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    clients = {"a": (x[:90], x[:90, 0].round()), "b": (x[90:], x[90:, 0].round())}
+    sample = draw_sample(Federation.from_arrays(clients, task="regression"), seed=0)
+    ranks = stats.rankdata(x[:, 0].round())
+    np.testing.assert_allclose(
+        np.sort(sample.target[:, 0]), np.sort(stats.norm.ppf((ranks - 0.5) / 200))
+    )
+
+    rng = np.random.default_rng(1)
+    jittered = sample.points + 1e-4 * rng.standard_normal((200, 3))
+    cells = KMeans(25, init="random", n_init=1, max_iter=5, random_state=rng.integers(2**31))
+    assert (match(sample, np.random.default_rng(1)).cell == cells.fit_predict(jittered)).all()

@@ -84,7 +84,7 @@ def inspect(federation: Federation, *, seed: int = 0) -> Diagnosis:
     if not isinstance(federation, Federation):
         raise FedgaugeError(f"inspect takes a Federation, not {type(federation).__name__}")
     check_count("seed", seed, at_least=0)
-    # SciPy and scikit-learn take a second to load, which `import fedgauge.data` should not pay.
+    # SciPy is slow to load, which `import fedgauge.data` should not pay.
     from fedgauge.data.heterogeneity.diagnose import diagnose
 
     return diagnose(federation, seed)

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from scipy.cluster.vq import kmeans2, vq
 from scipy.spatial.distance import cdist
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from fedgauge.data.heterogeneity.sample import Sample
 from fedgauge.data.heterogeneity.statistics import membership
@@ -59,16 +58,19 @@ def match(sample: Sample, rng: np.random.Generator) -> Matches:
     # The jitter spreads equal inputs over cells at random, where they would fill one huge cell.
     points = sample.points + 1e-4 * rng.standard_normal(sample.points.shape)
     count = max(1, len(points) // _CELL_ROWS)
-    cells = KMeans(count, init="random", n_init=1, max_iter=5, random_state=rng.integers(2**31))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        cell = cells.fit_predict(points).astype(np.int64)
+    # Drawn as scikit-learn's k-means does, so that a seed keeps giving the same cells.
+    draws, evenly = np.random.RandomState(rng.integers(2**31)), np.ones(len(points)) / len(points)
+    starts = points[draws.choice(len(points), count, replace=False, p=evenly)]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of an empty cell.
+        centres, _ = kmeans2(points, starts, iter=5, minit="matrix")
+    cell = vq(points, centres)[0].astype(np.int64)
     members = membership(cell)
     first, second = sparse.triu(members @ members.T, k=1).coords
     reach = _reach(points, sample.client)
     distance = np.linalg.norm(points[first] - points[second], axis=1)
     is_near = distance <= np.minimum(reach[first], reach[second])
     kept = is_near & (sample.client[first] != sample.client[second])
-    return Matches(first[kept], second[kept], cell, cells.cluster_centers_)
+    return Matches(first[kept], second[kept], cell, centres)
 
 
 def _reach(points: Array, client: Indices) -> Array:

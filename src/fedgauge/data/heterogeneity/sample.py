@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
-from scipy.stats import norm, rankdata
-from sklearn.utils.extmath import randomized_svd
+from scipy.special import ndtri
 
 from fedgauge import _random
 from fedgauge.data.federation import Federation
@@ -112,9 +111,10 @@ def _choose(client: Indices, rng: np.random.Generator) -> Indices:
 
 def _scores_and_bands(values: Array) -> tuple[Array, Indices]:
     """Ranks keep outliers and the target's units from deciding anything."""
-    quantile = (rankdata(values) - 0.5) / len(values)
+    _, level, ties = np.unique(values, return_inverse=True, return_counts=True)
+    quantile = (np.cumsum(ties) - ties / 2)[level] / len(values)
     bands = np.floor(quantile * max(2, len(values) // 20))
-    return norm.ppf(quantile)[:, None], np.unique(bands, return_inverse=True)[1]
+    return ndtri(quantile)[:, None], np.unique(bands, return_inverse=True)[1]
 
 
 def standardize(x: Array, rows: Indices, rng: np.random.Generator) -> Array:
@@ -130,12 +130,21 @@ def standardize(x: Array, rows: Indices, rng: np.random.Generator) -> Array:
 
 
 def leading_axes(flat: Array, count: int, rng: np.random.Generator) -> Array:
-    """The first `count` principal components; the columns themselves if there are no more."""
+    """The first `count` principal components; the columns themselves if there are no more.
+
+    By scikit-learn's `randomized_svd`, draw for draw, without the second that importing it takes.
+    """
     if flat.shape[1] <= count:
         return flat
     centred = flat - flat.mean(axis=0)
-    left, lengths, _ = randomized_svd(centred, count, n_iter=2, random_state=rng.integers(2**31))
-    components: Array = left * lengths
+    tall = centred.T if len(flat) < flat.shape[1] else centred
+    probes = np.random.RandomState(rng.integers(2**31)).normal(size=(tall.shape[1], count + 10))
+    for _ in range(2):
+        probes = tall.T @ (tall @ probes)
+    basis = np.linalg.qr(tall @ probes).Q
+    left, lengths, right = np.linalg.svd(basis.T @ tall, full_matrices=False)
+    axes = ((basis @ left if tall is centred else right.T) * lengths)[:, :count]
+    components: Array = axes * np.sign(np.diag(axes[np.abs(axes).argmax(axis=0)]))
     return components
 
 
