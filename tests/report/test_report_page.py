@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pandas as pd
+import pytest
 
 from fedgauge.report.comparison import tables
 from fedgauge.report.comparison.wording import entries, verdict_gains
@@ -138,6 +139,9 @@ def test_the_notebook_view_styles_only_itself(small):
     assert {selector.split()[0] for selector in selectors} == {".fedgauge"}
 
 
-def test_importing_does_not_load_matplotlib():
-    code = "import sys, fedgauge.results.result; sys.exit('matplotlib' in sys.modules)"
+@pytest.mark.parametrize(
+    ("module", "library"), [("results.result", "matplotlib"), ("report.document", "torch")]
+)
+def test_importing_does_not_load_a_slow_library(module, library):
+    code = f"import sys, fedgauge.{module}; sys.exit('{library}' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

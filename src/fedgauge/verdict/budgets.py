@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from fedgauge.verdict.assessment import Assessment, gain_figures
-from fedgauge.verdict.sentences import Summary, federates
+from fedgauge.verdict.sentences import Summary, budget_points, federates
 
 _FEWEST_DRAWS = 3
 _WEAK = 10
@@ -70,11 +70,6 @@ def budget_cautions(assessment: Assessment) -> Iterator[str]:
         lost = [k for k, c in other.comparison.contenders.items() if c.tuned and not c.personal]
         if lost and other.comparison is not assessment.comparison:
             yield f"At {epsilon_text(_epsilon(other))}, {', '.join(lost)} always diverged."
-
-
-def budget_points(summary: Summary) -> list[Summary]:
-    """Summaries of earlier releases have no such key."""
-    return list((summary.get("privacy") or {}).get("by_epsilon", []))
 
 
 def epsilon_text(epsilon: float) -> str:

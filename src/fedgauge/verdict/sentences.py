@@ -98,6 +98,15 @@ def family_alone(summary: Summary) -> str | None:
     return FAMILY_NAMES.get(kinds["alone"]) if isinstance(kinds, Mapping) else None
 
 
+def budget_points(summary: Summary) -> list[Summary]:
+    """Summaries of earlier releases have no such key."""
+    return list((summary.get("privacy") or {}).get("by_epsilon", []))
+
+
+def is_numeric(values: Sequence[Any]) -> bool:
+    return all(type(value) in (int, float) for value in values)
+
+
 def value_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 

@@ -12,7 +12,7 @@ from fedgauge._version import __version__
 from fedgauge._words import counted
 from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.budgets import what_epsilon_covers
-from fedgauge.verdict.sentences import Summary, point_text, value_text
+from fedgauge.verdict.sentences import Summary, is_numeric, point_text, value_text
 from fedgauge.verdict.summary import summarize
 from fedgauge.verdict.tables import TABLES, tabulate
 
@@ -111,10 +111,6 @@ def _warnings(points: Sequence[Summary]) -> Iterator[str]:
     for warning, names in places.items():
         where = names[0] if len(names) == 1 else counted(len(names), "point")
         yield warning if len(names) == len(points) else f"At {where}: {warning}"
-
-
-def is_numeric(values: Sequence[Any]) -> bool:
-    return all(type(value) in (int, float) for value in values)
 
 
 def as_column(values: list[Any]) -> list[Any]:

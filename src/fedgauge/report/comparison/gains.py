@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from fedgauge._words import shortened
 from fedgauge.report.comparison.wording import Entry, challengers, gain_label, gain_scale
 from fedgauge.report.figures import CLIENTS_NAMED, COLOURS, GREY, WIDTH, Figures, round_ticks, tint
-from fedgauge.verdict.budgets import budget_points
-from fedgauge.verdict.sentences import Summary, format_gain
+from fedgauge.verdict.sentences import Summary, budget_points, format_gain
 
 _NAME_WIDTH = 22
 _REACH = 2.0

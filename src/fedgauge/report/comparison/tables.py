@@ -9,10 +9,10 @@ from fedgauge._words import counted
 from fedgauge.report.comparison import wording
 from fedgauge.report.comparison.wording import Entry, basis, entries, gain_meaning, score_name
 from fedgauge.report.text_table import Row, TextTable
-from fedgauge.verdict.budgets import budget_points
 from fedgauge.verdict.sentences import (
     HEADLINES,
     Summary,
+    budget_points,
     format_gain,
     format_interval,
     format_score,

@@ -12,8 +12,7 @@ from fedgauge.report.cells import Cell, cells_figure
 from fedgauge.report.comparison.wording import gain_scale
 from fedgauge.report.figures import COLOURS, DASHES, GREY, MARKERS, SLANTED, Figures
 from fedgauge.report.sweep.tables import challengers, varied
-from fedgauge.verdict.sentences import Summary, format_gain, gain_unit, value_text
-from fedgauge.verdict.sweep import is_numeric
+from fedgauge.verdict.sentences import Summary, format_gain, gain_unit, is_numeric, value_text
 
 _LINES_A_PANEL = 5
 _CLOSEST_TICKS = 0.09

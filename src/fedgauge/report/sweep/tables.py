@@ -10,10 +10,10 @@ from fedgauge.verdict.sentences import (
     format_interval,
     format_score,
     gain_unit,
+    is_numeric,
     metric_name,
     value_text,
 )
-from fedgauge.verdict.sweep import is_numeric
 
 _TIES_NAMED = 4
 
