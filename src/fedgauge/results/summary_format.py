@@ -15,7 +15,7 @@ class _Part(BaseModel):
     It has the keys whose wrong type could pass unseen. What else is amiss fails when it is drawn.
     """
 
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
 
     higher_is_better: bool = True
     refit: bool = False

@@ -14,7 +14,7 @@ from fedgauge.errors import FedgaugeError, check_choice
 class Section(BaseModel):
     """Frozen settings in which a misspelt key is an error that names the nearest right one."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
