@@ -8,9 +8,9 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,18 +20,18 @@ Item = TypeVar("Item")
 Found = TypeVar("Found")
 
 _inherited: list[Any] = []
+_despite_threads = partial(warnings.catch_warnings, action="ignore", category=DeprecationWarning)
 
 
 def can_fork() -> bool:
     """A copy has no other thread, so none may hold a lock. It cannot use a GPU's driver either."""
-    import torch
-
+    torch = sys.modules.get("torch")
     others = [each for each in threading.enumerate() if each is not threading.main_thread()]
     return (
         sys.platform == "linux"
         and all(t.name.startswith("fedgauge_") or t.__module__ == "rich.live" for t in others)
         and not multiprocessing.current_process().daemon
-        and not torch.accelerator.is_available()
+        and not (torch and torch.accelerator.is_available())
     )
 
 
@@ -50,12 +50,11 @@ def follow(parent_id: int) -> None:
 
 
 def _begin(parent_id: int, *inherited: Any) -> None:
-    import torch
-
     follow(parent_id)
     gc.freeze()  # Collecting what was inherited would copy its memory.
-    torch.set_num_threads(1)  # OpenMP's threads are gone, and would be waited for.
-    torch.set_grad_enabled(True)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP's threads are gone, and would be waited for.
+        torch.set_grad_enabled(True)
     # The progress bar's thread may have been writing to the old streams.
     sys.stdout, sys.stderr = (open(n, "w", 1, closefd=False) for n in (1, 2))  # noqa: SIM115
     _inherited[:] = inherited
@@ -66,7 +65,7 @@ class Forks(ProcessPoolExecutor):
         context = multiprocessing.get_context("fork")
         super().__init__(count, context, partial(_begin, os.getpid(), *inherited))
         try:
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            with _despite_threads():
                 self.submit(int)  # Forks now, and not later from another thread.
         except BaseException:
             self.shutdown()  # Python would wait at its exit for the copies already made.
@@ -97,3 +96,36 @@ def forked_map(function: Callable[[Item], Found], items: Sequence[Item], cores: 
 def _apply(place: int) -> Any:
     function, items = _inherited
     return function(items[place])
+
+
+@contextmanager
+def forked_ahead(
+    function: Callable[..., Found], prepare: Callable[[], None]
+) -> Iterator[Callable[..., Found]]:
+    """`function`, whose first call goes to a copy that runs `prepare` in the meantime.
+
+    If that fails, the call is made here. `Forks` cannot serve: its threads bar further forks.
+    """
+    ours, theirs = multiprocessing.Pipe()
+
+    def serve() -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        ours.close()  # So that the wait ends if the parent is killed.
+        with suppress(Exception):
+            gc.disable()  # It lives for one call.
+            prepare()
+            theirs.send(function(*theirs.recv()))
+
+    def call(*arguments: Any) -> Any:
+        with suppress(OSError, EOFError):
+            ours.send(arguments)
+            return ours.recv()
+        return function(*arguments)
+
+    with ours, ExitStack() as ending:
+        with theirs, suppress(OSError), _despite_threads():
+            if can_fork():
+                (copy := multiprocessing.get_context("fork").Process(target=serve)).start()
+                ending.callback(copy.join)
+                ending.callback(copy.kill)
+        yield call

@@ -32,6 +32,23 @@ def test_the_demo_compares_four_algorithms_and_its_report_can_be_drawn_again(tmp
     assert (tmp_path / "report.html").read_bytes() == page
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_report_drawn_by_another_process_is_the_same(tmp_path, capsys):
+    table, out = tmp_path / "rows.csv", tmp_path / "out"
+    table.write_text("site,x,y\n" + "".join(f"s{n % 2},{n / 7},{n % 11 / 3}\n" for n in range(80)))
+    program = (
+        "import sys; from fedgauge.cli import app; app(standalone_mode=False)\n"
+        "print('loaded', {'matplotlib', 'sklearn', 'scipy.stats'} & set(sys.modules))"
+    )
+    words = ["compare", table, "--client", "site", "--target", "y", "--out", out]
+    words += ["--algorithms", "fedavg", "--rounds", "2", "--folds", "1"]
+    ended = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
+    assert ended.stdout.endswith("loaded set()\n"), ended.stderr
+    drawn = {path: path.read_bytes() for path in [out / "report.html", *out.glob("figures/*")]}
+    assert command(capsys, "report", out)[0] == 0
+    assert [path for path in drawn if path.read_bytes() != drawn[path]] == []
+
+
 def test_a_folder_without_a_result_is_refused(tmp_path, capsys):
     for words in (
         ["report", tmp_path],

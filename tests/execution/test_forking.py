@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -11,7 +12,7 @@ import pytest
 from execution import cases
 
 from fedgauge import _forking
-from fedgauge._forking import Forks, forked_map
+from fedgauge._forking import Forks, forked_ahead, forked_map
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks"),
@@ -63,3 +64,39 @@ def test_the_work_is_done_here_if_only_some_copies_can_be_made(monkeypatch):
 def test_an_error_is_raised_once_and_ends_the_other_items():
     with pytest.raises(ValueError, match="non-negative"):
         forked_map(time.sleep, [-1, *[100] * 20], 2)
+
+
+def test_the_first_call_goes_to_a_prepared_copy_which_may_fork():
+    prepared = []
+
+    def where(number):
+        return number, prepared, os.getpid(), forked_map(lambda _: os.getppid(), [0, 1], 2)
+
+    with forked_ahead(where, lambda: prepared.append("ready")) as call:
+        number, seen, copy, parents = call(7)
+        assert (number, seen, parents) == (7, ["ready"], [copy, copy])
+        assert call(8)[:3] == (8, [], os.getpid())
+
+
+@pytest.mark.parametrize("prepare", [lambda: 1 / 0, lambda: os.kill(os.getpid(), 9)])
+def test_a_call_that_its_copy_cannot_make_is_made_here(prepare, capfd):
+    with forked_ahead(lambda _: os.getpid(), prepare) as call:
+        assert call(bytes(10**7)) == os.getpid()
+    with forked_ahead(int, list) as call, pytest.raises(ValueError, match="invalid literal"):
+        call("seven")
+    assert capfd.readouterr().err == ""
+
+
+def test_a_copy_that_is_never_called_is_not_waited_for():
+    with forked_ahead(int, lambda: time.sleep(1000)):
+        assert multiprocessing.active_children()
+
+
+def test_a_copy_that_waits_for_its_call_ends_with_a_killed_parent():
+    program = (
+        "import os; from fedgauge._forking import forked_ahead\n"
+        "with forked_ahead(int, lambda: print('ready', flush=True)): os.kill(os.getpid(), 9)"
+    )
+    # The output ends only once the copy has gone too.
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (ended.stdout, ended.stderr) == (b"ready\n", b"")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from fedgauge.api.tracking import Tracker
 from fedgauge.data import heterogeneity
@@ -17,6 +18,7 @@ from fedgauge.execution.footprint import allowed_cores
 from fedgauge.execution.runner import Runner
 from fedgauge.execution.trial import Plan, T
 from fedgauge.execution.watcher import Watcher
+from fedgauge.report.on_demand import Draw, draw_report
 from fedgauge.results.final_models import Models
 from fedgauge.results.folder import claim
 from fedgauge.results.result import Result, write_result
@@ -52,6 +54,7 @@ class Workspace:
     watcher: Watcher = field(default_factory=Watcher)
     ray: str | None = None
     trackers: Sequence[Tracker] = ()
+    draw: Draw = draw_report
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -60,7 +63,9 @@ class Workspace:
             check_count("threads", self.threads)
         with nullcontext() if self.out is None else claim(Path(self.out)) as self._folder:
             store = self._folder.trials if self._folder else None
-            with closing(Runner(store, self.watcher, self.threads, self.ray)) as self.runner:
+            self.runner = Runner(store, self.watcher, self.threads, self.ray)
+            # Between trials the matrices are small, and BLAS's threads spin on a busy machine.
+            with closing(self.runner), threadpool_limits(1, "blas"):
                 yield
 
     def carry_out(self, plan: Plan[T]) -> T:
@@ -111,5 +116,5 @@ class Workspace:
         if kept := self._folder.make_room(result.summary):
             self.watcher.note(f"The folder's earlier result was moved to {kept}.")
         self.runner.close()  # Its threads would keep the figures from being drawn in forks.
-        write_result(result, self._folder.path, self.threads or allowed_cores())
+        write_result(result, self._folder.path, self.threads or allowed_cores(), self.draw)
         return replace(result, folder=self._folder.path)

@@ -4,7 +4,7 @@ import gc
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +17,7 @@ from fedgauge.errors import FedgaugeError
 
 if TYPE_CHECKING:
     from fedgauge.api.comparing import Brief
+    from fedgauge.report.on_demand import Draw
 
 TableArgument = Annotated[
     Path, typer.Argument(metavar="TABLE", help="CSV, TSV, Parquet, xlsx, or a folder of them.")
@@ -86,34 +87,50 @@ def compare(
         raise FedgaugeError("give either a TABLE, or --sites with the coordinator's kit")
     if sites and policy:
         raise FedgaugeError("real sites set their own policy, with `fedgauge sites join --policy`")
-    with _importing():
-        from fedgauge.api import across_sites
-        from fedgauge.api.comparing import compare_in
-        from fedgauge.cli.showing import show_result, watched_workspace
-
     words = [
         "compare",
         *([str(source)] if source else []),
         *as_flags(given(sites=sites, policy=policy)),
     ]
-    brief = brief_of(words, roles | hints | choices)
-    with watched_workspace(result_folder(out, source or Path("sites")), threads) as space:
-        if source is None:
-            result = across_sites.compare_at_sites(space, brief, sites or Path(), wait)
-        elif policy:
-            result = across_sites.compare_under_policy(space, brief, source, policy)
-        else:
-            result = compare_in(space, brief, source)
+    with _drawer(threads) as draw:
+        with _importing():
+            from fedgauge.api.comparing import compare_in
+            from fedgauge.cli.showing import show_result, watched_workspace
+
+            if sites or policy:
+                from fedgauge.api import across_sites
+
+        brief = brief_of(words, roles | hints | choices)
+        with watched_workspace(result_folder(out, source or Path("sites")), threads) as space:
+            space.draw = draw
+            if source is None:
+                result = across_sites.compare_at_sites(space, brief, sites or Path(), wait)
+            elif policy:
+                result = across_sites.compare_under_policy(space, brief, source, policy)
+            else:
+                result = compare_in(space, brief, source)
     show_result(result, json_only=as_json)
+
+
+def _drawer(threads: int | None) -> AbstractContextManager["Draw"]:
+    """Another core gets ready to draw the report, while this one loads PyTorch."""
+    with _importing():
+        from fedgauge._forking import forked_ahead
+        from fedgauge.report.on_demand import draw_report, prepare_to_draw
+
+    if threads == 1 or "torch" in sys.modules:
+        return nullcontext(draw_report)
+    return forked_ahead(draw_report, prepare_to_draw)
 
 
 @contextmanager
 def _importing() -> Iterator[None]:
     """The libraries' million objects never die, and searching them for garbage takes seconds."""
+    loaded = len(sys.modules)
     gc.disable()
     try:
         yield
-        if not gc.get_freeze_count():
+        if len(sys.modules) > loaded:
             gc.freeze()
     finally:
         gc.enable()

@@ -108,6 +108,13 @@ def draw_ahead(figures: Figures, cores: int) -> None:
     _drawn.update(zip(shown, found, strict=True))
 
 
+@figure_style()
+def load_fonts_and_formats() -> None:
+    figure = Figure()
+    figure.subplots().set_title("0", weight="bold")
+    draw_ahead({"": figure}, cores=1)
+
+
 def _encoded(figure: Figure, suffix: str) -> bytes:
     """Lays it out once: while a figure has a layout engine, each save draws it twice."""
     if figure in _drawn:

@@ -30,6 +30,11 @@ _TEMPLATES.filters["plain_json"] = partial(json.dumps, ensure_ascii=False)
 _TEMPLATES.globals.update(version=__version__, counted=counted)
 
 
+def compile_templates() -> None:
+    for name in _TEMPLATES.list_templates(["html", "css"]):
+        _TEMPLATES.get_template(name)
+
+
 def render(template: str, figures: Mapping[str, Figure | None], **values: Any) -> str:
     """Call it inside `figure_style()`."""
     addresses = {name: embedded(figure) for name, figure in figures.items() if figure}

@@ -16,6 +16,7 @@ from fedgauge._files import as_json, read_json, write_atomically
 from fedgauge.data.tables.options import Dialect, dialect_of
 from fedgauge.errors import FedgaugeError, FedgaugeWarning, check_choice
 from fedgauge.report.exports import Files, write_files
+from fedgauge.report.on_demand import Draw, draw_report
 from fedgauge.results.model_files import SavedModels
 from fedgauge.results.prediction import predict_table
 from fedgauge.results.summary_format import check_summary
@@ -127,11 +128,8 @@ class Result:
             warnings.warn(caution, FedgaugeWarning, stacklevel=2)
         return predictions
 
-    def _report_files(self, cores: int = 1) -> Files:
-        # Imported here, since matplotlib loads slowly and many results are never drawn.
-        from fedgauge.report.document import report_files
-
-        return report_files(self.summary, self.tables, cores)
+    def _report_files(self, cores: int = 1, draw: Draw = draw_report) -> Files:
+        return draw(self.summary, self.tables, cores)
 
     def __repr__(self) -> str:
         return " ".join(self.summary["explanation"])
@@ -142,7 +140,7 @@ class Result:
         return notebook_view(self.summary, self.tables)
 
 
-def write_result(result: Result, folder: Path, cores: int = 1) -> None:
+def write_result(result: Result, folder: Path, cores: int, draw: Draw) -> None:
     # The CSV copies guard text against spreadsheets, so these exact ones are what is read back.
     for name, table in result.tables.items():
         content = io.BytesIO()
@@ -154,7 +152,7 @@ def write_result(result: Result, folder: Path, cores: int = 1) -> None:
         write_atomically(folder / "study.toml", tomli_w.dumps(result.summary["study"]))
     if result._advised_study:
         write_atomically(folder / "advised.toml", result._advised_study)
-    write_files(result._report_files(cores), folder)
+    write_files(result._report_files(cores, draw), folder)
     # Last, so that a folder with a summary is complete.
     write_atomically(folder / "summary.json", as_json(result.summary))
 
