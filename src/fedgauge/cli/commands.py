@@ -1,5 +1,6 @@
 """The commands that make a result folder, and those that use one."""
 
+import atexit
 import gc
 import shlex
 import sys
@@ -92,6 +93,7 @@ def compare(
         *([str(source)] if source else []),
         *as_flags(given(sites=sites, policy=policy)),
     ]
+    atexit.register(gc.freeze)  # Spares the search for garbage at the end; no file is open then.
     with _drawer(threads) as draw:
         with _importing():
             from fedgauge.api.comparing import compare_in
