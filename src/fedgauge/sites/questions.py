@@ -1,5 +1,6 @@
 """What may be asked of the sites, and the form in which they answer."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, is_dataclass, replace
@@ -7,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fedgauge.data.split import Array, Split
+from fedgauge.data.split import Array, Indices, Split
 
 Answer = TypeVar("Answer")
 
@@ -41,7 +42,7 @@ class Dialogue:
         """The sum of all answers. Dataclasses are summed field by field."""
         total: Answer = summed(self._answers(question))
         self.rounds += 1
-        self.bytes_sent += self._clients * (size_of(question) + size_of(total))
+        self.bytes_sent += self._clients * size_of((question, total))
         return total
 
     def _answers(self, question: Question[Answer]) -> list[Answer]:
@@ -62,12 +63,19 @@ def summed(answers: list[Any]) -> Any:
 
 def size_of(message: Any) -> int:
     """In bytes, about."""
-    if (size := getattr(message, "nbytes", None)) is not None:
-        return int(size)
-    if isinstance(message, tuple):
-        return sum(map(size_of, message))
-    parts = message if isinstance(message, dict) else getattr(message, "__dict__", None)
-    return 8 if parts is None else sum(map(size_of, parts.values()))
+    size, parts = 0, [message]
+    for part in parts:  # A loop, since boosting sends very many small messages.
+        if hasattr(part, "nbytes"):
+            size += part.nbytes
+        elif isinstance(part, tuple):
+            parts += part
+        elif isinstance(part, dict):
+            parts += part.values()
+        elif hasattr(part, "__dict__"):
+            parts += vars(part).values()
+        else:
+            size += 8
+    return size
 
 
 @dataclass(frozen=True)
@@ -87,4 +95,10 @@ class CrossProducts(Question[Products]):
 
 def flat(values: Array) -> Array:
     """As a matrix with a line for each row, even if there are no rows."""
-    return values.reshape(len(values), int(np.prod(values.shape[1:])))
+    return values.reshape(len(values), math.prod(values.shape[1:]))
+
+
+def picked(values: Array, places: Indices) -> tuple[Array, Indices]:
+    """For a kernel that reads `flat(values)[:, places]`. It checks no index, and has no float16."""
+    values = flat(values.astype(np.float32) if values.dtype == np.float16 else values)
+    return values, np.arange(values.shape[1])[places]

@@ -81,8 +81,8 @@ def bin_edges(
 
 def _chosen(edges: Array, shares: Array, bins: int) -> tuple[Array, Array]:
     """Edges with equal shares lie in one gap between values, and the middle of it serves."""
-    shares, first, count = np.unique(shares, return_index=True, return_counts=True)
-    middles = (edges[first] + edges[first + count - 1]) / 2
+    first = np.flatnonzero(np.append(True, shares[1:] != shares[:-1]))
+    shares, middles = shares[first], (edges[first] + edges[np.append(first[1:], 0) - 1]) / 2
     inner = np.flatnonzero((shares > 0) & (shares < 1))
     if len(inner) >= bins:
         wanted = np.arange(1, bins)[:, None] / bins
