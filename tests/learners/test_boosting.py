@@ -6,6 +6,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from table_cases import SitesApart, federation, rows
 
 from fedgauge.learners.boosting.alone import BoostingAlone
+from fedgauge.learners.boosting.kernels import add_up
+from fedgauge.learners.boosting.model import Binning
 from fedgauge.learners.boosting.together import Boosting
 from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.sites.statistics import AskMoments, bin_edges
@@ -63,6 +65,37 @@ def test_bins_found_from_counts_are_about_equal_even_for_a_skewed_column():
     assert np.bincount(skewed.searchsorted(data.train.x[:, 0])) == pytest.approx([200] * 20, abs=30)
     counts = frame["b"].value_counts().sort_index()
     assert list(np.bincount(steps.searchsorted(data.train.x[:, 1]))) == list(counts)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.uint8])
+def test_a_value_on_an_edge_goes_into_the_lower_bin(dtype):
+    edges = np.array([[1.0, 2.5, 4.0], [3.0, np.inf, np.inf]])
+    binning = Binning(np.array([2, 0]), edges, np.zeros((0, 2), dtype=np.int64))
+    x = np.array([[3, 9, 1], [4, 9, 4], [0, 9, 5]], dtype)
+    assert binning.bins(x, 7).tolist() == [[0, 0, 7], [2, 1, 7], [3, 0, 7]]
+    with pytest.raises(IndexError):
+        binning.bins(x[:, :2], 7)
+    with pytest.raises(ValueError, match="do not fit the numbers"):
+        Binning(binning.numbers[:1], edges, binning.categories).bins(x, 7)
+
+
+def test_histograms_of_many_features_and_trees_are_the_sums_of_their_rows():
+    rng = np.random.default_rng(0)
+    starts = np.r_[0, rng.integers(1, 257, size=70).cumsum()]
+    bins = rng.integers(np.diff(starts), size=(50, 70)).astype(np.uint8)
+    nodes, slots = rng.integers(-1, 4, size=(3, 50), dtype=np.int32), np.array([2, -1, 0, 1])
+    first, second = rng.normal(size=(2, 3, 50))
+    expected = np.zeros((3, starts[-1], 3))
+    for at in zip(*np.nonzero((nodes >= 0) & (slots[nodes] >= 0)), strict=True):
+        expected[slots[nodes[at]], starts[:-1] + bins[at[1]]] += first[at], second[at], 1
+    assert np.allclose(add_up(bins, starts, nodes, slots, first, second), expected)
+
+
+@pytest.mark.parametrize("starts", [[1, 3, 5], [0, 400, 402], [0, 4, 2]])
+def test_histograms_are_refused_unless_their_bins_lie_end_to_end(starts):
+    bins, nodes, ones = np.zeros((5, 2), np.uint8), np.zeros((1, 5), np.int32), np.ones((1, 5))
+    with pytest.raises(ValueError, match="end to end"):
+        add_up(bins, np.array(starts), nodes, np.array([0]), ones, ones)
 
 
 def test_an_unseen_client_finds_its_own_level():

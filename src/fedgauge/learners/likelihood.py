@@ -1,9 +1,9 @@
 """Squared error and log loss with their derivatives. Scores have a line for each output."""
 
 import numpy as np
-from scipy import special
 
 from fedgauge.data.split import Array, Split
+from fedgauge.engines.cpu.compiling import entry_point
 
 PSEUDO_COUNT = 0.5
 """Of each class, so that a guess gives some chance to a class that it has not seen."""
@@ -48,8 +48,19 @@ def derivatives(scores: Array, targets: Array) -> tuple[Array, Array]:
     """The first and the second of each row's loss, with a line for each free output."""
     if len(scores) == 1:
         return scores - targets, np.ones_like(scores)
-    chances = special.expit(scores[1:] - scores[0]) if len(scores) == 2 else _chances(scores)[0]
-    return chances - targets[-len(chances) :], chances * (1 - chances)
+    if len(scores) == 2:
+        first, second = np.empty((2, 1, scores.shape[1]))
+        _of_two_classes(scores, targets.reshape(scores.shape), first, second)
+        return first, second
+    chances = _chances(scores)[0]
+    return chances - targets, chances * (1 - chances)
+
+
+@entry_point
+def _of_two_classes(scores: Array, targets: Array, first: Array, second: Array) -> None:
+    for row in range(scores.shape[1]):
+        chance = 1 / (1 + np.exp(scores[0, row] - scores[1, row]))
+        first[0, row], second[0, row] = chance - targets[1, row], chance * (1 - chance)
 
 
 def guesses(rows: Split, outputs: int, otherwise: float = 0.0) -> Array:

@@ -86,7 +86,7 @@ class FitOwnTrees(Question[dict[str, Forest]]):
             for _ in range(settings.trees):
                 grower.grow()
             roots, nodes = grower.grown()
-        bare = Binning.of((), ()), np.zeros((0, trees), dtype=np.int64), _NO_NODES
+        bare = Binning.of((), ()), np.zeros((0, trees), dtype=np.int64), Nodes.blank(0)
         for guess, has_trees, place in zip(base.T, can_split, places, strict=True):
             if has_trees:
                 own = _reached(roots[:, place * trees : (place + 1) * trees], nodes)
@@ -97,18 +97,15 @@ class FitOwnTrees(Question[dict[str, Forest]]):
     def _binning(self, x: Array) -> Binning:
         values = np.sort(x[:, ordered_inputs(self.features)].astype(np.float64), axis=0).T
         bins, edges = int(np.clip(2 * len(x) ** 0.5, 8, 64)), []
+        ranks = np.arange(1, bins) * len(x) // bins - 1
         for own in values:
-            steps = np.flatnonzero(np.diff(own))
+            (steps,) = (own[:-1] != own[1:]).nonzero()
             if len(steps) >= bins:
-                wanted = np.searchsorted(steps, np.arange(1, bins) * len(own) // bins - 1)
-                steps = steps[np.unique(wanted.clip(max=len(steps) - 1))]
+                is_wanted = np.zeros(len(steps), dtype=bool)
+                is_wanted[steps[:-1].searchsorted(ranks)] = True
+                steps = steps[is_wanted]
             edges.append((own[steps] + own[steps + 1]) / 2)
         return Binning.of(self.features, edges)
-
-
-_NO_NODES = Nodes(
-    np.zeros(0, np.int32), np.zeros((0, 32), np.uint8), np.zeros(0, np.int32), np.zeros(0)
-)
 
 
 def _reached(roots: Indices, nodes: Nodes) -> tuple[Indices, Nodes]:
@@ -117,6 +114,6 @@ def _reached(roots: Indices, nodes: Nodes) -> tuple[Indices, Nodes]:
     while len(inner := levels[-1][nodes.features[levels[-1]] >= 0]):
         levels.append(np.r_[nodes.lefts[inner], nodes.lefts[inner] + 1])
     kept = np.sort(np.concatenate(levels))
-    lefts = np.searchsorted(kept, nodes.lefts[kept]).astype(np.int32)
-    own = Nodes(nodes.features[kept], nodes.sides[kept], lefts, nodes.values[kept])
+    own = nodes[kept]
+    own.lefts[:] = np.searchsorted(kept, own.lefts)
     return np.searchsorted(kept, roots), own

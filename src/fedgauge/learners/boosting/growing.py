@@ -1,12 +1,13 @@
 """Grows trees one level a round trip. Summed histograms give exactly the trees of pooled rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedgauge.data.split import Array, Indices
 from fedgauge.learners.boosting import kernels
 from fedgauge.learners.boosting.model import Nodes
+from fedgauge.learners.boosting.splitting import split_level
 from fedgauge.learners.likelihood import derivatives, free_outputs
 from fedgauge.sites.questions import Dialogue, Question, Site
 
@@ -40,9 +41,8 @@ class Histograms(Question[Array]):
         if self.starts_trees:
             rows.nodes = rows.roots.copy()
             rows.derivatives = derivatives(rows.scores, rows.targets)
-        sums = np.zeros((self.slots.max() + 1, self.starts[-1], 3))
-        kernels.add_up(rows.bins, self.starts, rows.nodes, self.slots, *rows.derivatives, sums)
-        return sums
+        asked = rows.bins, self.starts, rows.nodes, self.slots
+        return np.asarray(kernels.add_up(*asked, *rows.derivatives))
 
 
 class Grower:
@@ -59,54 +59,48 @@ class Grower:
         smallest_leaf: int,
     ) -> None:
         self._dialogue, self._starts = dialogue, np.r_[0, np.cumsum(bin_counts)]
-        self._is_category = np.arange(len(bin_counts)) >= numbers
-        self._trees, self._depth, self._rate, self._smallest = trees, depth, rate, smallest_leaf
-        self._levels: list[Nodes] = []
-        self._first_levels: list[int] = []
-        self._levels_sent = 0
+        self._trees, self._depth, self._ones = trees, depth, np.ones(bin_counts[0])
+        self._rules = self._starts, numbers, smallest_leaf, float(rate)
+        self._nodes, self._ends = Nodes.blank(trees), [0]
+        """All levels end to end, with room for more; and where each one ends."""
+        self._firsts: list[int] = []
+        self._unsent: list[Nodes] = []
 
     @property
     def rounds(self) -> int:
-        return len(self._first_levels)
+        return len(self._firsts)
 
     def grow(self) -> None:
-        self._first_levels.append(len(self._levels))
-        sums = self._ask(np.arange(self._trees), starts_trees=True)
-        totals = sums[:, : self._starts[1]].sum(axis=1)
-        for depth in range(1, self._depth + 1):
-            features, sides, left_totals = kernels.best_splits(
-                sums, totals, self._starts, self._is_category, self._smallest
+        self._firsts.append(self._ends[-1])
+        slots = np.arange(self._trees)
+        asked = parents = self._ask(slots, self._trees, starts_trees=True)
+        totals = self._ones @ asked[:, : len(self._ones)]  # Over the first feature's bins.
+        for below in range(self._depth, -1, -1):
+            level = vars(self._new_level(len(totals))).values()
+            totals, slots, parents = split_level(
+                *level, asked, totals, slots, parents, below, *self._rules
             )
-            self._add(features, sides, totals)
-            if not len(split := np.flatnonzero(features >= 0)):
+            if not len(totals):
                 return
-            totals = np.repeat(totals[split], 2, axis=0)
-            totals[::2] = left_totals[split]
-            totals[1::2] -= left_totals[split]
-            if depth < self._depth:
-                # Only the smaller child is asked for. The other is the rest of their parent.
-                smaller = 2 * np.arange(len(split)) + (totals[::2, 2] > totals[1::2, 2])
-                slots = np.full(len(totals), -1)
-                slots[smaller] = np.arange(len(split))
-                asked, sums = self._ask(slots, starts_trees=False), sums[np.repeat(split, 2)]
-                sums[smaller] = asked
-                sums[smaller ^ 1] -= asked
-        self._add(np.full(len(totals), -1, np.int32), np.zeros((len(totals), 32), np.uint8), totals)
+            if below > 1:
+                asked = self._ask(slots, len(slots) // 2, starts_trees=False)
 
-    def _ask(self, slots: Indices, *, starts_trees: bool) -> Array:
-        decided, self._levels_sent = tuple(self._levels[self._levels_sent :]), len(self._levels)
-        return self._dialogue.ask(Histograms(decided, starts_trees, slots, self._starts))
+    def _ask(self, slots: Indices, count: int, *, starts_trees: bool) -> Array:
+        decided, self._unsent = tuple(self._unsent), []
+        sums = self._dialogue.ask(Histograms(decided, starts_trees, slots, self._starts))
+        return sums.reshape(count, self._starts[-1], 3)  # The kernel checks no index.
 
-    def _add(self, features: Array, sides: Array, totals: Array) -> None:
-        lefts = 2 * (features >= 0).cumsum(dtype=np.int32) - 2
-        values = -self._rate * totals[:, 0] / (totals[:, 1] + kernels.RIDGE)
-        self._levels.append(Nodes(features, sides, lefts, values))
+    def _new_level(self, size: int) -> Nodes:
+        start = self._ends[-1]
+        if start + size > len(self._nodes.values):
+            both = (vars(each).values() for each in (self._nodes, Nodes.blank(start + size)))
+            self._nodes = Nodes(*map(np.concatenate, zip(*both, strict=True)))
+        self._ends.append(start + size)
+        self._unsent.append(self._nodes[start : start + size])
+        return self._unsent[-1]
 
     def grown(self) -> tuple[Indices, Nodes]:
         """The roots of each round, and all nodes in one list."""
-        sizes = np.array([len(level.values) for level in self._levels])
-        ends = np.cumsum(sizes)
-        parts = zip(*(vars(level).values() for level in self._levels), strict=True)
-        nodes = Nodes(*map(np.concatenate, parts))
-        nodes.lefts[:] += np.repeat(ends, sizes)
-        return (ends - sizes)[self._first_levels, None] + np.arange(self._trees), nodes
+        nodes, ends = self._nodes[: self._ends[-1]], np.array(self._ends, np.int32)
+        lefts = nodes.lefts + np.repeat(ends[1:], np.diff(ends))
+        return np.add.outer(self._firsts, np.arange(self._trees)), replace(nodes, lefts=lefts)

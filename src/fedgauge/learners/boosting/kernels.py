@@ -1,38 +1,93 @@
-"""The inner loops of boosting.
+"""Boosting's loops over rows.
 
 A row is a byte for each feature: its bin. A split is a feature and 256 bits, which say for each bin
 whether it goes right. A histogram has each bin's sums of gradients, curvatures and rows.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from fedgauge.data.split import Array
 from fedgauge.engines.cpu.compiling import allocating, entry_point
+from fedgauge.engines.cpu.ir import I32, SIZE, instruction, lanes
+from fedgauge.engines.cpu.vectors import address
 
-RIDGE = 1.0
-"""The penalty on a leaf's value."""
-_FEWEST_OF_A_LEVEL = 10.0
-"""Rarer levels in a node go right together, and the others' order is smoothed by as much."""
-_MARGIN = 1 + 1e-9
-"""Keeps rounding, which depends on how rows lie over sites, from deciding between equals."""
+_CELL, _DOUBLES = ir.VectorType(ir.DoubleType(), 4), types.CPointer(types.float64)
+"""While rows are added, a bin's three sums are padded to one vector."""
+_CELLS_APART = 301
+"""Room for any feature's bins. At a power of two, all features would share the same cache sets."""
+_FEATURES_AT_ONCE = 32
 
 
 @entry_point
+def put_in_bins(x: Array, numbers: Array, edges: Array, bins: Array) -> None:
+    """Counting the edges below a value takes vectors, and so beats a binary search."""
+    if len(edges) != len(numbers):
+        raise ValueError("the edges do not fit the numbers")
+    for row in range(len(x)):
+        for number in range(len(edges)):
+            value, below = np.float64(x[row, numbers[number]]), edges.shape[1]
+            for at in range(edges.shape[1]):
+                below -= value <= edges[number, at]
+            bins[row, number] = below
+
+
+@instruction(types.void(_DOUBLES, SIZE, types.float64, types.float64))
+def _add_row(builder: Any, cells: Any, cell: Any, gradient: Any, curvature: Any) -> None:
+    row = builder.insert_element(_CELL([0.0, 0.0, 1.0, 0.0]), gradient, I32(0))
+    row = builder.insert_element(row, curvature, I32(1))
+    place = builder.gep(builder.bitcast(cells, _CELL.as_pointer()), [cell])
+    builder.store(builder.fadd(builder.load(place, align=8), row), place, align=8)
+
+
+@instruction(types.void(_DOUBLES, _DOUBLES))
+def _take_sums(builder: Any, into: Any, cell: Any) -> None:
+    """Leaves the cell empty."""
+    place = builder.bitcast(cell, _CELL.as_pointer())
+    sums = builder.load(place, align=8)
+    sums = builder.shuffle_vector(sums, sums, lanes([0, 1, 2]))
+    builder.store(sums, builder.bitcast(into, sums.type.as_pointer()), align=8)
+    builder.store(_CELL(None), place, align=8)
+
+
+@allocating
 def add_up(
-    bins: Array, starts: Array, nodes: Array, slots: Array, first: Array, second: Array, sums: Array
-) -> None:
-    """Add each row to the histogram in its node's slot, if the node has one."""
-    for tree in range(len(nodes)):
-        for row in range(len(bins)):
-            node = nodes[tree, row]
-            if node < 0 or slots[node] < 0:
-                continue
-            gradient, curvature, own = first[tree, row], second[tree, row], sums[slots[node]]
-            for feature in range(bins.shape[1]):
-                cell = np.uint64(starts[feature] + bins[row, feature])
-                own[cell, 0] += gradient
-                own[cell, 1] += curvature
-                own[cell, 2] += 1.0
+    bins: Array, starts: Array, nodes: Array, slots: Array, first: Array, second: Array
+) -> Array:
+    """For each slot, the histogram of the rows whose node has that slot."""
+    most = 0
+    for feature in range(bins.shape[1]):
+        count = starts[feature + 1] - starts[feature]
+        if starts[0] or not 0 <= count <= _CELLS_APART:
+            raise ValueError("the bins do not lie end to end")
+        most = max(most, count)
+    cells = np.empty((min(bins.shape[1], _FEATURES_AT_ONCE), _CELLS_APART, 4))
+    for line in range(len(cells)):
+        for at in range(4 * most):
+            address(cells[line])[at] = 0.0
+    sums = np.empty((slots.max() + 1, starts[-1], 3))
+    nodes, first, second = nodes.ravel(), first.ravel(), second.ravel()
+    # Each slot's rows are chained, so that a piece of one histogram at a time is in the cache.
+    heads, following = np.full(len(sums) + 1, -1, np.int32), np.empty(len(nodes), np.int32)
+    for at, node in enumerate(nodes):
+        chain = max(slots[node] + 1, 0) if node >= 0 else 0
+        following[at], heads[chain] = heads[chain], at
+    for slot in range(len(sums)):
+        for begin in range(0, bins.shape[1], len(cells)):
+            at, width = heads[slot + 1], min(len(cells), bins.shape[1] - begin)
+            while at >= 0:
+                own = bins[np.uint32(at) % np.uint32(len(bins)), begin:]  # `at` counts all trees.
+                gradient, curvature, at = first[at], second[at], following[at]
+                for line in range(width):
+                    _add_row(address(cells), line * _CELLS_APART + own[line], gradient, curvature)
+            for line in range(width):
+                into = sums[slot, starts[begin + line] : starts[begin + line + 1]]
+                for cell in range(len(into)):
+                    _take_sums(address(into[cell]), address(cells[line, cell]))
+    return sums
 
 
 @entry_point
@@ -44,22 +99,25 @@ def descend(
     sides: Array,
     lefts: Array,
     values: Array,
-) -> None:
-    """Move each row down one level. In a leaf it gets the value, and its node becomes -1."""
+) -> bool:
+    """Move each row down a level, and say if any moved. A leaf gives its value, and node -1."""
+    moved = False
     for tree in range(len(nodes)):
+        own_nodes, own_scores = nodes[tree], scores[tree]
         for row in range(len(bins)):
-            node = nodes[tree, row]
+            node = own_nodes[row]
             if node < 0:
                 continue
             if features[node] < 0:
-                scores[tree, row] += values[node]
-                nodes[tree, row] = -1
+                own_scores[row] += values[node]
+                own_nodes[row] = -1
             else:
-                at = bins[row, features[node]]
-                nodes[tree, row] = lefts[node] + (sides[node, at >> 3] >> (at & 7) & 1)
+                at, moved = bins[row, features[node]], True
+                own_nodes[row] = lefts[node] + (sides[node, at >> 3] >> (at & 7) & 1)
+    return moved
 
 
-@entry_point
+@allocating
 def walk(
     bins: Array,
     roots: Array,
@@ -70,66 +128,9 @@ def walk(
     scores: Array,
 ) -> None:
     """Add up whole trees. `roots` has a line for each round, and a column for each output."""
-    for round_ in range(len(roots)):
-        for tree in range(len(scores)):
-            for row in range(len(bins)):
-                node = roots[round_, tree]
-                while features[node] >= 0:
-                    at = bins[row, features[node]]
-                    node = lefts[node] + (sides[node, at >> 3] >> (at & 7) & 1)
-                scores[tree, row] += values[node]
-
-
-@allocating
-def best_splits(
-    sums: Array, totals: Array, starts: Array, is_category: Array, smallest: int
-) -> tuple[Array, Array, Array]:
-    """For each node: the feature (-1 if nothing gains), the sides, and the left child's totals."""
-    features = np.full(len(sums), -1, dtype=np.int32)
-    sides, left_totals = np.zeros((len(sums), 32), dtype=np.uint8), np.zeros((len(sums), 3))
-    order, keys = np.zeros(256, np.int64), np.zeros(256)
-    for node in range(len(sums)):
-        gradient, curvature, rows = totals[node, 0], totals[node, 1], totals[node, 2]
-        best = gradient**2 / (curvature + RIDGE) * _MARGIN
-        for feature in range(len(is_category) if rows >= 2 * smallest else 0):
-            own = sums[node, starts[feature] : starts[feature + 1]]
-            used = 0
-            for at in range(len(own)):
-                if not is_category[feature]:
-                    order[used] = at
-                    used += own[at, 2] > 0
-                elif own[at, 1] * rows * _MARGIN > _FEWEST_OF_A_LEVEL * curvature and own[at, 2]:
-                    # Ordered by their effect, the best split of levels is a cut (Fisher, 1958).
-                    key, place = own[at, 0] / (own[at, 1] + _FEWEST_OF_A_LEVEL), used
-                    while place and keys[place - 1] - key > _MARGIN - 1:
-                        keys[place], order[place] = keys[place - 1], order[place - 1]
-                        place -= 1
-                    keys[place], order[place] = key, at
-                    used += 1
-            # Rare and unknown levels go right, so the left gets the fewer levels, from either end.
-            for end in range(0 if used < 2 else 2 if is_category[feature] else 1):
-                most = (used + 1) // 2 - end if is_category[feature] else used - 1
-                left_gradient = left_curvature = left_rows = 0.0
-                cut = 0
-                for count in range(1, most + 1):
-                    at = order[used - count] if end else order[count - 1]
-                    left_gradient += own[at, 0]
-                    left_curvature += own[at, 1]
-                    left_rows += own[at, 2]
-                    if left_rows < smallest or rows - left_rows < smallest:
-                        continue
-                    fit = left_gradient**2 / (left_curvature + RIDGE)
-                    fit += (gradient - left_gradient) ** 2 / (curvature - left_curvature + RIDGE)
-                    if fit > best:
-                        best, cut, features[node] = fit * _MARGIN, count, feature
-                        left_totals[node, 0], left_totals[node, 1] = left_gradient, left_curvature
-                        left_totals[node, 2] = left_rows
-                if cut:
-                    sides[node] = 255
-                    # Of a number, the empty bins up to halfway to the next full one go left too.
-                    count = cut if is_category[feature] else (order[cut - 1] + order[cut] + 1) // 2
-                    for place in range(count):
-                        at = order[used - 1 - place if end else place]
-                        at = at if is_category[feature] else place
-                        sides[node, at >> 3] ^= 1 << (at & 7)
-    return features, sides, left_totals
+    nodes = np.empty((1, len(bins)), np.int32)
+    for tree in range(len(scores)):
+        for root in roots[:, tree]:
+            nodes[0] = root
+            while descend(bins, nodes, scores[tree : tree + 1], features, sides, lefts, values):
+                pass

@@ -13,7 +13,7 @@ from fedgauge.data.split import Array, Indices
 from fedgauge.learners.boosting import kernels
 from fedgauge.learners.likelihood import free_outputs
 from fedgauge.learners.table_model import TableModel
-from fedgauge.sites.questions import flat
+from fedgauge.sites.questions import flat, picked
 
 MOST_BINS = 256
 
@@ -47,8 +47,7 @@ class Binning:
     def bins(self, x: Array, sites: Indices | int) -> Array:
         x = flat(x)
         bins = np.empty((len(x), len(self.numbers) + len(self.categories) + 1), dtype=np.uint8)
-        for at, (place, edges) in enumerate(zip(self.numbers, self.edges, strict=True)):
-            bins[:, at] = edges.searchsorted(x[:, place])
+        kernels.put_in_bins(*picked(x, self.numbers), self.edges, bins)
         for at, (start, stop) in enumerate(self.categories, len(self.numbers)):
             is_set = x[:, start:stop] > 0
             bins[:, at] = is_set.argmax(axis=1) + is_set.any(axis=1)
@@ -70,6 +69,14 @@ class Nodes:
     lefts: Array
     """The place of the left child, which the right one follows."""
     values: Array
+
+    @classmethod
+    def blank(cls, count: int) -> Self:
+        features, sides = np.zeros(count, np.int32), np.zeros((count, 32), np.uint8)
+        return cls(features, sides, features.copy(), np.zeros(count))
+
+    def __getitem__(self, some: slice | Indices) -> "Nodes":
+        return Nodes(self.features[some], self.sides[some], self.lefts[some], self.values[some])
 
 
 @dataclass(frozen=True)
