@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import optimize
 
 from fedgauge.data.features import Feature
 from fedgauge.data.split import Array, Split
 from fedgauge.errors import check_number
 from fedgauge.learners.additive.model import Additive, Basis, Effects
+from fedgauge.learners.additive.own_design import OwnDesign
 from fedgauge.learners.likelihood import (
     PSEUDO_COUNT,
     derivatives,
@@ -139,27 +140,24 @@ class FitOwnLine(Question[dict[str, Effects]]):
         levels, count = basis.levels(rows), int(basis.level_counts.sum()) + 1
         pairs, paired = np.unique(owners[:, None] * count + levels + 1, return_inverse=True)
         # Each client gets an imagined row at its centre, which smooths as it does for a guess.
-        holders, real, width = np.r_[owners, :clients], slice(len(owners)), len(scales)
-        values = np.zeros((len(holders), 1 + width + levels.shape[1]))
-        places, columns = np.zeros(values.shape, np.int32), values[real, 1 : 1 + width]
-        values[:, 0], places[:, 0] = 1, holders
-        values[real, 1 + width :] = levels >= 0
-        places[real, 1 + width :] = clients * (1 + width) + paired.reshape(levels.shape)
-        places[real, 1 : 1 + width] = np.arange(width)
-        places[real, 1 : 1 + width] += clients + width * owners[:, None]
-        np.multiply(basis.columns(rows)[:, 1:], scales, out=columns)
-        # Centred at each client, the intercept stays near its guess, and the search is short.
-        means = np.array([columns[at].sum(axis=0) for _, at in rows.slices()])
-        means /= np.maximum(rows.sizes, 1)[:, None]
-        columns -= means[owners]
-        own_scales = np.array([basis.own_scales(columns[at]) for _, at in rows.slices()])
-        columns *= own_scales[owners]
-        ends = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
-        shape = len(values), clients * (1 + width) + len(pairs)
-        design = sparse.csr_array((values.ravel(), places.ravel(), ends), shape)
+        holders, width = np.r_[owners, :clients], len(scales)
+        columns = np.zeros((len(holders), width))
+        np.multiply(basis.columns(rows)[:, 1:], scales, out=columns[: len(owners)])
+        means, own_scales = np.zeros((2, clients, width))
+        for client, (_, at) in enumerate(rows.slices()):
+            # Centred at each client, the intercept stays near its guess, and the search is short.
+            own = columns[at]
+            means[client] = own.sum(axis=0) / max(len(own), 1)
+            own -= means[client]
+            own_scales[client] = basis.own_scales(own)
+            own *= own_scales[client]
+        ones, before = np.full((len(holders), 1 + levels.shape[1]), -1), clients * (1 + width)
+        ones[:, 0] = holders
+        ones[: len(owners), 1:] = np.where(levels < 0, -1, before + paired.reshape(levels.shape))
+        design = OwnDesign(columns, clients + width * holders, ones, before + len(pairs))
         solution = self._solve(rows, intercepts, design)
 
-        intercepts, slopes, by_level = np.split(solution, [clients, clients * (1 + width)])
+        intercepts, slopes, by_level = np.split(solution, [clients, before])
         slopes = slopes.reshape(clients, width, self.outputs) * own_scales[..., None]
         intercepts -= np.einsum("ci,cio->co", means, slopes)
         coefficients = np.concatenate([intercepts[:, None], slopes * scales[:, None]], axis=1)
@@ -167,35 +165,35 @@ class FitOwnLine(Question[dict[str, Effects]]):
         own_levels, own_effects = np.split(pairs % count - 1, cuts), np.split(by_level, cuts)
         return list(map(Effects, coefficients, own_levels, own_effects))
 
-    def _solve(self, rows: Split, guessed: Array, design: sparse.csr_array) -> Array:
+    def _solve(self, rows: Split, guessed: Array, design: OwnDesign) -> Array:
         """The coefficients of `design`, whose first columns are the intercepts."""
         clients, outputs = len(rows), self.outputs
         free = slice(free_outputs(outputs).start, None)
         imagined = guessed.T if outputs == 1 else np.full((outputs, clients), 1 / outputs)
         targets = np.c_[targets_of(rows, outputs), imagined]
         weights = np.r_[np.ones(len(rows.y)), np.full(clients, PSEUDO_COUNT * outputs)]
-        penalties = np.r_[np.zeros(clients), np.full(design.shape[1] - clients, self.penalty)]
-        solution: Array = np.r_[guessed, np.zeros((design.shape[1] - clients, outputs))]
-        scores, start = np.zeros_like(targets), solution[:, free].copy()
-        scores[free] = (design @ start).T
-        curvature = weights * derivatives(scores, targets)[1].mean(axis=0)
-        squares = sparse.csr_array((design.data**2, design.indices, design.indptr), design.shape)
-        units = (squares.T @ curvature + penalties)[:, None] ** -0.5
+        penalties = np.r_[np.zeros(clients), np.full(design.size - clients, self.penalty)]
+        solution: Array = np.c_[guessed.T, np.zeros((outputs, design.size - clients))].copy()
+        scores, start = np.zeros_like(targets), solution[free].copy()
+        scores[free] = design.times(start)
+        curvature = weights * derivatives(scores, targets)[1].mean(axis=0, keepdims=True)
+        squares = replace(design, columns=design.columns**2).transposed_times(curvature)
+        units = (squares + penalties) ** -0.5
         # The search's tolerances are absolute, and a regression's loss has the target's units.
         size = np.sqrt(losses(scores, targets).mean() or 1.0) if outputs == 1 else 1.0
-        transposed = design.T
 
         def objective(moved: Array) -> tuple[float, Array]:
             values = start + size * units * moved.reshape(start.shape)
-            scores[free] = (design @ values).T
+            scores[free] = design.times(values)
             own, slopes = losses_and_slopes(scores, targets)
-            value = weights @ own + penalties @ (values**2).sum(axis=1) / 2
-            gradient = transposed @ (slopes * weights).T + penalties[:, None] * values
+            pull = penalties * values
+            value = weights @ own + np.vdot(pull, values) / 2
+            gradient = design.transposed_times(slopes * weights) + pull
             return value / size**2, (units * gradient).ravel() / size
 
         options = {"maxiter": 200, "gtol": 1e-3, "ftol": 0, "maxcor": 6}
         found = optimize.minimize(
             objective, np.zeros(start.size), method="L-BFGS-B", jac=True, options=options
         )
-        solution[:, free] += size * units * found.x.reshape(start.shape)
-        return solution
+        solution[free] += size * units * found.x.reshape(start.shape)
+        return solution.T.copy()

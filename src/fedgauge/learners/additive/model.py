@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,21 +10,36 @@ from torch import Tensor
 
 from fedgauge.data.features import Feature
 from fedgauge.data.split import Array, Indices, Split, starts_of
+from fedgauge.engines.cpu.compiling import entry_point, inlined
 from fedgauge.learners.learner import Fitted
 from fedgauge.learners.table_model import TableModel
 from fedgauge.scoring.predictions import Model
-from fedgauge.sites.questions import Dialogue, flat
+from fedgauge.sites.questions import Dialogue, picked
 from fedgauge.sites.statistics import Moments, bin_edges
 
-_ROWS_AT_ONCE = 4096
 _MOST_KNOTS = 12
 
 
-def _columns(x: Tensor, inputs: Tensor, shapes: Tensor) -> Tensor:
-    origin, slope, bend, step, constant = shapes
-    z = x[:, inputs].to(shapes.dtype) - origin
-    columns: Tensor = z * slope + z.abs() * bend + (z > 0) * step + constant
-    return columns
+def _column(x: Any, origin: Any, slope: Any, bend: Any, step: Any, constant: Any) -> Any:
+    """Of tensors in a module, and of single numbers in the kernel."""
+    z = x - origin
+    return z * slope + abs(z) * bend + (z > 0) * step + constant
+
+
+_compiled_column = inlined(_column)
+
+
+@entry_point
+def _fill(x: Array, inputs: Indices, shapes: Array, columns: Array) -> None:
+    origin, slope, bend, step, constant = shapes[0], shapes[1], shapes[2], shapes[3], shapes[4]
+    for row in range(len(x)):
+        own = columns[row]
+        for at in range(len(own)):
+            own[at] = x[row, inputs[at]]
+        for at in range(len(own)):
+            own[at] = _compiled_column(
+                own[at], origin[at], slope[at], bend[at], step[at], constant[at]
+            )
 
 
 @dataclass(frozen=True)
@@ -75,11 +90,8 @@ class Basis:
         return np.array([each.levels for each in self.features if each.levels], dtype=np.int64)
 
     def columns(self, rows: Split) -> Array:
-        x, found = flat(rows.x), np.empty((len(rows.x), len(self.inputs)))
-        basis = torch.from_numpy(self.inputs), torch.from_numpy(self.shapes)
-        for start in range(0, len(x), _ROWS_AT_ONCE):
-            own = slice(start, start + _ROWS_AT_ONCE)
-            found[own] = _columns(torch.tensor(x[own]), *basis).numpy()
+        found = np.empty((len(rows.x), len(self.inputs)))
+        _fill(*picked(rows.x, self.inputs), self.shapes.reshape(5, len(self.inputs)), found)
         return found
 
     def own_scales(self, columns: Array) -> Array:
@@ -126,7 +138,8 @@ class AdditiveModel(TableModel):
 
     def forward(self, x: Tensor, levels: Tensor | None = None) -> Tensor:
         own, x = self.tensors, x.flatten(1)
-        scores = _columns(x, own["inputs"], own["shapes"]) @ own["coefficients"]
+        columns = _column(x[:, own["inputs"]].to(own["shapes"].dtype), *own["shapes"])
+        scores: Tensor = columns @ own["coefficients"]
         if len(own["levels"]):
             if levels is None:
                 wanted = torch.where(x[:, own["indicators"]] > 0, own["indicated"], -1)

@@ -78,12 +78,7 @@ class AskSystem(Question[System]):
     def answer(self, site: Site) -> System:
         fit: _Fit = site.notes["fit"]
         first, second = (self.weight * each for each in fit.derivatives(self.output))
-        columns, own = fit.columns, len(self.precisions)
-        hessian = np.zeros((columns.shape[1],) * 2)
-        for start in range(0, len(columns), _ROWS_AT_ONCE):
-            some = slice(start, start + _ROWS_AT_ONCE)
-            weighted = columns[some] * np.sqrt(second[some, None])
-            hessian += weighted.T @ weighted
+        columns, width, own = fit.columns, fit.columns.shape[1], len(self.precisions)
         border = np.array([(columns[s, :own].T * second[s]) @ columns[s] for s in fit.slices])
         own_gradient = np.array([first[s] @ columns[s, :own] for s in fit.slices])
         own_gradient += self.precisions * fit.own[self.output]
@@ -91,12 +86,18 @@ class AskSystem(Question[System]):
         fit.inverse = np.linalg.inv(border[:, :, :own] + np.diag(self.precisions))
         fit.own_step = -np.einsum("cij,cj->ci", fit.inverse, own_gradient)
         fit.coupling = fit.inverse @ border
-        border = border.reshape(-1, len(hessian))
-        return System(
-            fit.objective(self.output, self.weight, self.precisions),
-            first @ columns + fit.own_step.ravel() @ border,
-            hessian - border.T @ fit.coupling.reshape(border.shape),
-        )
+        border, coupling = (each.reshape(-1, width) for each in (border, fit.coupling))
+        # For the columns that clients have too, the elimination leaves only the penalty's pull.
+        hessian = np.empty((width, width))
+        hessian[:own] = self.precisions[:, None] * fit.coupling.sum(axis=0)
+        hessian[own:, :own] = hessian[:own, own:].T
+        hessian[own:, own:] = -(border[:, own:].T @ coupling[:, own:])
+        for start in range(0, len(columns), _ROWS_AT_ONCE):
+            some = slice(start, start + _ROWS_AT_ONCE)
+            weighted = columns[some, own:] * np.sqrt(second[some, None])
+            hessian[own:, own:] += weighted.T @ weighted
+        objective = fit.objective(self.output, self.weight, self.precisions)
+        return System(objective, first @ columns + fit.own_step.ravel() @ border, hessian)
 
 
 @dataclass(frozen=True)
