@@ -14,7 +14,7 @@ _ONE_THREAD = {
 
 def start_up_seconds() -> float:
     """About what a worker costs. A fresh interpreter has to import PyTorch."""
-    return 0.3 if can_fork() else 3.0
+    return 0.15 if can_fork() else 3.0
 
 
 def start_workers(count: int) -> Any:
