@@ -1,6 +1,6 @@
 """Trials on the same sites check a small model once, and must not learn from one another."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -24,12 +24,31 @@ class Counting(nn.Linear):
         return super().forward(x) * self.calls
 
 
+class Normed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.head = nn.BatchNorm1d(*DATA.input_shape), network()
+
+    def forward(self, x):
+        return self.head(self.norm(x))
+
+
+@dataclass(frozen=True)
+class Careless(fg.algorithms.Algorithm):
+    def client_step(self, server, clients):
+        clients.layout.head.fill_(True)
+        return fg.algorithms.Update(delta=clients.descend(server.model, as_change=True))
+
+    def server_step(self, server, mean):
+        return server.replace(model=server.model.add_(mean.delta))
+
+
 def network(seed=0):
     return fg.models.mlp(DATA.input_shape, 8, DATA.outputs, seed=seed)
 
 
 def norms(trial):
-    return trial.run(Runtime(1)).by_round["global_norm"].tolist()
+    return trial.run(Runtime(1)).by_round["personal_norm"].tolist()
 
 
 @pytest.mark.parametrize(
@@ -40,6 +59,7 @@ def norms(trial):
         (network(), {"class_weights": "balanced"}),
         (network(), {"loss": nn.CrossEntropyLoss(label_smoothing=0.3)}),
         (network(), {"augment": torch.neg}),
+        (Normed(), {"lr": 0.01, "engine": "fused"}),
         (Counting(*DATA.input_shape, DATA.outputs), {"lr": 0.001}),
     ],
 )
@@ -47,6 +67,16 @@ def test_a_trial_is_the_same_after_another(model, other):
     first, second = cases.trial(model=model, data=DATA), cases.trial(None, model, DATA, **other)
     alone = norms(second)
     assert norms(first) != alone
+    assert norms(replace(second, sites=first.sites)) == alone
+
+
+def test_an_algorithm_that_changes_its_setup_spoils_no_other_trial():
+    model = network()
+    first, second = (
+        cases.trial(each, model, DATA) for each in (Careless(), fg.algorithms.FedPer())
+    )
+    alone = norms(second)
+    assert norms(first) == norms(first) == norms(cases.trial(model=model, data=DATA))
     assert norms(replace(second, sites=first.sites)) == alone
 
 

@@ -9,6 +9,7 @@ from fedgauge.learners.boosting.alone import BoostingAlone
 from fedgauge.learners.boosting.kernels import add_up
 from fedgauge.learners.boosting.model import Binning
 from fedgauge.learners.boosting.together import Boosting
+from fedgauge.sites.questions import picked
 from fedgauge.sites.simulated import SimulatedSites
 from fedgauge.sites.statistics import AskMoments, bin_edges
 
@@ -96,6 +97,13 @@ def test_histograms_are_refused_unless_their_bins_lie_end_to_end(starts):
     bins, nodes, ones = np.zeros((5, 2), np.uint8), np.zeros((1, 5), np.int32), np.ones((1, 5))
     with pytest.raises(ValueError, match="end to end"):
         add_up(bins, np.array(starts), nodes, np.array([0]), ones, ones)
+
+
+def test_kernels_read_nothing_past_arrays_of_the_wrong_kind():
+    bins, nodes, none = np.zeros((5, 1), np.uint8), np.zeros((1, 5), np.int32), np.ones((1, 5, 0))
+    with pytest.raises(ValueError, match="derivatives"):
+        add_up(bins, np.array([0, 2]), nodes, np.array([0]), none, none)
+    assert len(picked(np.ones((5, 3)), np.zeros(3, bool))[1]) == 3
 
 
 def test_an_unseen_client_finds_its_own_level():

@@ -23,7 +23,7 @@ from fedgauge.execution.store import TrialStore, run_and_store
 from fedgauge.execution.trial import Trial
 from fedgauge.learners import NetworkLearner
 from fedgauge.learners.learner import Outcome
-from fedgauge.sites.simulated import SimulatedSites
+from fedgauge.sites.simulated import SimulatedSites, is_worth_keeping
 from fedgauge.sites.sites import Sites
 from fedgauge.training.loop import Runtime
 
@@ -83,7 +83,7 @@ def remembered(fingerprint: str, offered: Federation | None) -> Sites | None:
 def opened(sent: bytes, sites: Sites) -> Iterator[Trial]:
     """The trial, under the sender's numerical settings."""
     (label, learner, scorer), (dtype, precision) = pickle.loads(sent)
-    if isinstance(learner, NetworkLearner):
+    if isinstance(learner, NetworkLearner) and is_worth_keeping(learner.model):
         learner = replace(learner, model=_models.setdefault(digest(learner.model), learner.model))
     torch.set_default_dtype(dtype)
     torch.set_float32_matmul_precision(precision)

@@ -14,7 +14,7 @@ from fedgauge.sites.sites import Overview, Sites
 from fedgauge.training.loop import Runtime
 
 _IDS_TOLD_APART = 256
-_MOST_BYTES_KEPT = 2**22
+_MOST_VALUES_KEPT = 2**18
 
 
 class WithClientIds(NetworkLearner):
@@ -25,7 +25,8 @@ class WithClientIds(NetworkLearner):
         return (int(np.prod(about.input_shape)) + min(len(about.clients), _IDS_TOLD_APART),)
 
     def fit_under(self, sites: Sites, runtime: Runtime) -> TrainedNetwork:
-        known = _SMALL if sites.gathered().train.x.nbytes <= _MOST_BYTES_KEPT else _IN_USE
+        values = sites.gathered().rows * self.input_shape(sites.about)[0]
+        known = _SMALL if values <= _MOST_VALUES_KEPT else _IN_USE
         widened = known.get(sites) or known.setdefault(sites, _with_client_ids(sites))
         return super().fit_under(widened, runtime)
 

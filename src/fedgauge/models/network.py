@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -88,6 +89,12 @@ class Network:
         twin = copy.copy(self)
         for own in ("running", "spare"):
             vars(twin).pop(own, None)
+        return twin
+
+    def for_another_run(self) -> "Network":
+        """A twin with its own weights and masks, which an algorithm might change in place."""
+        twin = self.twin()
+        twin.start, twin.layout = self.start.clone(), replace(self.layout)
         return twin
 
     @cached_property

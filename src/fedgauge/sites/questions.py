@@ -101,4 +101,4 @@ def flat(values: Array) -> Array:
 def picked(values: Array, places: Indices) -> tuple[Array, Indices]:
     """For a kernel that reads `flat(values)[:, places]`. It checks no index, and has no float16."""
     values = flat(values.astype(np.float32) if values.dtype == np.float16 else values)
-    return values, np.arange(values.shape[1])[places]
+    return values, np.arange(values.shape[1]).take(places)

@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter, is_
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -33,10 +34,17 @@ from fedgauge.switch.rule import check_rule
 
 _ROWS_AT_ONCE = 16_384
 _MODELS_KEPT, _MOST_BYTES_KEPT = 3, 2**17
-"""Checking and tracing a model this small takes as long as several of its rounds."""
 _SHAPING = attrgetter("loss", "class_weights", "ignore_label", "frozen", "autocast", "augment")
 
-_Prepared = tuple[Federation, Network, Loss, Examples]
+
+class _Prepared(NamedTuple):
+    federation: Federation
+    network: Network
+    objective: Loss
+    sample: Examples
+
+    def for_another_run(self) -> "_Prepared":
+        return self._replace(network=self.network.for_another_run())
 
 
 class SimulatedSites(Sites):
@@ -143,14 +151,14 @@ class SimulatedSites(Sites):
 
     def _keep(self, model: nn.Module, settings: Settings, prepared: _Prepared) -> None:
         """For later trials. Only a fused model is known to carry nothing from run to run."""
-        held = sum(each.nbytes for each in model.parameters())
-        if held <= _MOST_BYTES_KEPT and all(prepared is not each for _, each in self._kept):
-            self._kept.append(((model, *_SHAPING(settings)), prepared))
+        is_new = all(prepared.network.module is not each.network.module for _, each in self._kept)
+        if is_new and is_worth_keeping(model):
+            self._kept.append(((model, *_SHAPING(settings)), prepared.for_another_run()))
 
     def _prepared(self, model: nn.Module, settings: Settings, device: torch.device) -> _Prepared:
         for given, prepared in self._kept if device.type == "cpu" else ():
             if all(map(is_, given, (model, *_SHAPING(settings)))):
-                return prepared
+                return prepared.for_another_run()
         federation = self._federation
         network, sample = try_on_sample(federation, model, settings, device)
         outputs, task = network.traits.outputs, federation.task
@@ -159,7 +167,12 @@ class SimulatedSites(Sites):
             form = form_of(federation, network, settings)
         weights = resolve_class_weights(settings.class_weights, federation, network, form)
         objective = resolve_loss(settings.loss, task, outputs, sample.y, weights, form, model)
-        return federation, network, objective, sample
+        return _Prepared(federation, network, objective, sample)
+
+
+def is_worth_keeping(model: nn.Module) -> bool:
+    """Checking and tracing a small model takes as long as several of its rounds."""
+    return sum(each.nbytes for each in model.parameters()) <= _MOST_BYTES_KEPT
 
 
 def _has_plain_targets(federation: Federation) -> bool:

@@ -67,7 +67,7 @@ def test_leading_axes_are_those_of_scikit_learn(shape):
     np.testing.assert_allclose(found, left * lengths, atol=1e-9)
 
 
-def test_cells_and_normal_scores_are_those_of_scikit_learn_and_scipy():
+def test_normal_scores_are_those_of_scipy():
     x = np.random.default_rng(0).normal(size=(200, 3))
     clients = {"a": (x[:90], x[:90, 0].round()), "b": (x[90:], x[90:, 0].round())}
     sample = draw_sample(Federation.from_arrays(clients, task="regression"), seed=0)
@@ -76,7 +76,14 @@ def test_cells_and_normal_scores_are_those_of_scikit_learn_and_scipy():
         np.sort(sample.target[:, 0]), np.sort(stats.norm.ppf((ranks - 0.5) / 200))
     )
 
+
+@pytest.mark.parametrize("is_binary", [False, True])
+def test_cells_are_those_of_scikit_learn(is_binary):
+    x = np.random.default_rng(0).normal(size=(400, 3))
+    x = (x > 0).astype(float) if is_binary else x
+    clients = {"a": (x[:90], x[:90, 0]), "b": (x[90:], x[90:, 0])}
+    sample = draw_sample(Federation.from_arrays(clients, task="regression"), seed=0)
     rng = np.random.default_rng(1)
-    jittered = sample.points + 1e-4 * rng.standard_normal((200, 3))
-    cells = KMeans(25, init="random", n_init=1, max_iter=5, random_state=rng.integers(2**31))
+    jittered = sample.points + 1e-4 * rng.standard_normal((400, 3))
+    cells = KMeans(50, init="random", n_init=1, max_iter=5, random_state=rng.integers(2**31))
     assert (match(sample, np.random.default_rng(1)).cell == cells.fit_predict(jittered)).all()

@@ -179,7 +179,7 @@ class Clients:
             raise FedgaugeError("descend() got a context but no objective to read it")
         own = None if objective is None else self._objective(objective, context or {}, trained)
         descend = self._descend if never_sent else self._descend_for_sending
-        if as_change and own is None and descend == self._descend:
+        if as_change and own is None and descend == self._descend:  # So never under privacy.
             return self.setup.engine.change(self.expand(rows), batches, descent)
         moved = descend(self.expand(rows), batches, descent, own)
         return moved.sub_(rows) if as_change else moved

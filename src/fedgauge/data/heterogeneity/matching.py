@@ -57,12 +57,7 @@ class Matches:
 def match(sample: Sample, rng: np.random.Generator) -> Matches:
     # The jitter spreads equal inputs over cells at random, where they would fill one huge cell.
     points = sample.points + 1e-4 * rng.standard_normal(sample.points.shape)
-    count = max(1, len(points) // _CELL_ROWS)
-    # Drawn as scikit-learn's k-means does, so that a seed keeps giving the same cells.
-    draws, evenly = np.random.RandomState(rng.integers(2**31)), np.ones(len(points)) / len(points)
-    starts = points[draws.choice(len(points), count, replace=False, p=evenly)]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of an empty cell.
-        centres, _ = kmeans2(points, starts, iter=5, minit="matrix")
+    centres = _centres(points, max(1, len(points) // _CELL_ROWS), rng)
     cell = vq(points, centres)[0].astype(np.int64)
     members = membership(cell)
     first, second = sparse.triu(members @ members.T, k=1).coords
@@ -71,6 +66,18 @@ def match(sample: Sample, rng: np.random.Generator) -> Matches:
     is_near = distance <= np.minimum(reach[first], reach[second])
     kept = is_near & (sample.client[first] != sample.client[second])
     return Matches(first[kept], second[kept], cell, centres)
+
+
+def _centres(points: Array, count: int, rng: np.random.Generator) -> Array:
+    """Started and stopped as scikit-learn's k-means is, which takes a second to import."""
+    draws, evenly = np.random.RandomState(rng.integers(2**31)), np.ones(len(points)) / len(points)
+    centres: Array = points[draws.choice(len(points), count, replace=False, p=evenly)]
+    for _ in range(5):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of an empty cell.
+            before, (centres, _) = centres, kmeans2(points, centres, iter=1, minit="matrix")
+        if np.square(centres - before).sum() <= 1e-4 * points.var(axis=0).mean():
+            break
+    return centres
 
 
 def _reach(points: Array, client: Indices) -> Array:

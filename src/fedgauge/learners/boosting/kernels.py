@@ -70,6 +70,8 @@ def add_up(
             address(cells[line])[at] = 0.0
     sums = np.empty((slots.max() + 1, starts[-1], 3))
     nodes, first, second = nodes.ravel(), first.ravel(), second.ravel()
+    if min(len(first), len(second)) < len(nodes):
+        raise ValueError("some rows have no derivatives")
     # Each slot's rows are chained, so that a piece of one histogram at a time is in the cache.
     heads, following = np.full(len(sums) + 1, -1, np.int32), np.empty(len(nodes), np.int32)
     for at, node in enumerate(nodes):

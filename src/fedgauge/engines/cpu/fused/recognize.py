@@ -46,14 +46,15 @@ class Chain:
     """The module, unless it is made of PyTorch's own layers alone, which hide nothing."""
 
 
-_KNOWN: WeakKeyDictionary[Network, Chain] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[nn.Module, Chain] = WeakKeyDictionary()
 
 
 def recognize(network: Network, objective: Loss) -> Chain:
     _check_setting(network, objective)
-    if network not in _KNOWN:
-        _KNOWN[network] = _chain_of(network)
-    return _KNOWN[network]
+    chain = _KNOWN.get(network.module) or _chain_of(network)
+    if chain.own_code is None:  # A twin's statistics move when it is probed.
+        _KNOWN[network.module] = chain
+    return chain
 
 
 def _chain_of(network: Network) -> Chain:
