@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TESTS := not slow
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: demo test setup lint reference
+.PHONY: demo test test-slow setup lint reference
 
 demo: .venv/.library
 	$(BIN)/fedgauge demo --out results/demo
@@ -11,7 +12,10 @@ demo: .venv/.library
 # Without cached bytecode, every process that a test starts would compile PyTorch anew.
 test: setup
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 \
-		--dist loadfile --no-loadscope-reorder
+		--dist loadfile --no-loadscope-reorder -m "$(TESTS)"
+
+test-slow:
+	$(MAKE) test TESTS=slow
 
 setup: .venv/.tools
 

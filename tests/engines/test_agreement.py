@@ -40,6 +40,7 @@ def test_fused_results_do_not_depend_on_the_thread_count(seed, wide, monkeypatch
     assert counts == {3}
 
 
+@pytest.mark.slow
 def test_fused_kernel_agrees_at_the_narrowest_vector_width():
     program = (
         "from engine_cases import check_agreement\n"

@@ -57,6 +57,7 @@ def test_a_rehearsal_gives_the_simulations_verdict_and_cleans_up(folder, capsys,
     assert (out / "sites/north/models/models.json").is_file()
 
 
+@pytest.mark.slow
 def test_killed_and_restarted_they_continue_to_the_same_result(folder, capsys, network):
     options, out = [*OPTIONS, "--folds", "2"], folder.parent / "out"
     # Only north allows boosting, so east refuses it.
