@@ -77,13 +77,17 @@ def test_normal_scores_are_those_of_scipy():
     )
 
 
-@pytest.mark.parametrize("is_binary", [False, True])
-def test_cells_are_those_of_scikit_learn(is_binary):
-    x = np.random.default_rng(0).normal(size=(400, 3))
-    x = (x > 0).astype(float) if is_binary else x
-    clients = {"a": (x[:90], x[:90, 0]), "b": (x[90:], x[90:, 0])}
+@pytest.mark.parametrize("spread", [1.0, 0.0, 0.02])
+def test_cells_are_those_of_scikit_learn(spread):
+    """Clumps end the search early, or with heavy tails leave cells empty."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(2, size=(1600, 3)) + spread * rng.standard_t(2, size=(1600, 3))
+    clients = {"a": (x[:700], x[:700, 0]), "b": (x[700:], x[700:, 0])}
     sample = draw_sample(Federation.from_arrays(clients, task="regression"), seed=0)
-    rng = np.random.default_rng(1)
-    jittered = sample.points + 1e-4 * rng.standard_normal((400, 3))
-    cells = KMeans(50, init="random", n_init=1, max_iter=5, random_state=rng.integers(2**31))
-    assert (match(sample, np.random.default_rng(1)).cell == cells.fit_predict(jittered)).all()
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        jittered = sample.points + 1e-4 * rng.standard_normal(sample.points.shape)
+        count, state = len(jittered) // 8, rng.integers(2**31)
+        cells = KMeans(count, init="random", n_init=1, max_iter=5, random_state=state)
+        found = match(sample, np.random.default_rng(seed)).cell
+        assert (found == cells.fit_predict(jittered)).all()

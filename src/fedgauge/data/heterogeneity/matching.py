@@ -1,11 +1,10 @@
 """Pairs of rows with near inputs and different clients: the only places where rules compare."""
 
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from scipy.cluster.vq import kmeans2, vq
+from scipy.cluster.vq import vq
 from scipy.spatial.distance import cdist
 
 from fedgauge.data.heterogeneity.sample import Sample
@@ -69,12 +68,16 @@ def match(sample: Sample, rng: np.random.Generator) -> Matches:
 
 
 def _centres(points: Array, count: int, rng: np.random.Generator) -> Array:
-    """Started and stopped as scikit-learn's k-means is, which takes a second to import."""
+    """scikit-learn's k-means, which is slow to import. An empty cell takes the farthest point."""
     draws, evenly = np.random.RandomState(rng.integers(2**31)), np.ones(len(points)) / len(points)
     centres: Array = points[draws.choice(len(points), count, replace=False, p=evenly)]
     for _ in range(5):
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of an empty cell.
-            before, (centres, _) = centres, kmeans2(points, centres, iter=1, minit="matrix")
+        cell, distance = vq(points, centres)
+        empty = np.flatnonzero(np.bincount(cell, minlength=count) == 0)
+        cell[np.argpartition(distance, -len(empty))[: -len(empty) - 1 : -1]] = empty
+        sums, sizes = np.zeros_like(centres), np.bincount(cell, minlength=count)[:, None]
+        np.add.at(sums, cell, points)
+        before, centres = centres, np.divide(sums, sizes, out=centres.copy(), where=sizes > 0)
         if np.square(centres - before).sum() <= 1e-4 * points.var(axis=0).mean():
             break
     return centres
