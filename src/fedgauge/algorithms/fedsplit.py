@@ -35,7 +35,7 @@ class FedSplit(Algorithm):
 
     def client_step(self, server: Shared, clients: Clients) -> Update:
         reflected = 2 * server.model - clients.state.z
-        delta = clients.descend(server.model, pull=self.pull, anchor=reflected).sub_(server.model)
+        delta = clients.descend(server.model, pull=self.pull, anchor=reflected, as_change=True)
         clients.state.z.add_(delta, alpha=2)
         return Update(delta=delta)
 

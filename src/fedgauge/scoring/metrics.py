@@ -89,7 +89,8 @@ class Scorer:
 
 def mean_score(scores: Array, weights: Array | None = None) -> float | None:
     """The mean over the clients that have a score, or None."""
-    if not len(scored := scores[is_scored := ~np.isnan(scores)]):
+    is_scored = ~np.isnan(scores)
+    if not len(scored := scores[is_scored]):
         return None
     if weights is None:
         return float(scored.sum() / len(scored))

@@ -149,11 +149,7 @@ class FusedEngine(Engine):
         units = self._features if features else range(end - like.numel(), end)
         shape, settings = (count, len(units)), (units.start, starts_of(batches.sizes))
         found = self._run(kernel.predict, self._predicting, rows, batches, shape, *settings)
-        if features:
-            return found
-        return self.objective.form.as_returned(
-            found if len(like) == 1 else found.view(count, *like)
-        )
+        return found if features else self.objective.form.as_returned(found.view(count, *like))
 
     def _differentiate(
         self,
@@ -201,10 +197,9 @@ class FusedEngine(Engine):
         """The kernel checks no bounds, so shapes are checked here."""
         if rows is None:
             return _NO_MATRIX
-        values, size = (rows.detach() if rows.requires_grad else rows).numpy(), self.layout.size
-        if values.shape not in ((size,), (clients, size)):
-            values = rows.expand(clients, size).numpy(force=True)
-        values = values.reshape(-1, size)
+        if rows.shape != (shape := (clients, self.layout.size)):
+            rows = rows.expand(shape)
+        values = rows.numpy(force=True)
         return np.ascontiguousarray(values if values.strides[0] else values[:1], np.float32)
 
     def _data(self, batches: Batches) -> Data:
