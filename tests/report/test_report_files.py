@@ -9,7 +9,7 @@ import pytest
 
 from fedgauge.report.comparison.gains import gains_figure
 from fedgauge.report.exports import as_csv
-from fedgauge.report.figures import embedded, figure_files, figure_style
+from fedgauge.report.figures import drawn, figure_style
 
 MANUAL = [Path(__file__).parents[2] / "docs" / page for page in ("results.md", "models.md")]
 
@@ -79,6 +79,5 @@ def test_a_figure_is_drawn_once_for_each_format(small):
     with figure_style():
         figure = gains_figure(small.summary)
         figure.canvas.mpl_connect("draw_event", draws.append)
-        figure_files({"gains": figure}, "figures")
-        embedded(figure)
+        drawn({"gains": figure})
     assert len(draws) == len(["png", "pdf", "svg"])

@@ -9,7 +9,7 @@ from switch_cases import lines, teacher, train
 
 import fedgauge as fg
 from fedgauge.report.comparison.switch import switch_figures
-from fedgauge.report.figures import figure_style
+from fedgauge.report.figures import drawn, figure_style
 from fedgauge.report.page import render
 from fedgauge.switch import AtRound, Auto, Plateau
 from fedgauge.training.switch_curve import switch_curve
@@ -19,7 +19,7 @@ ODD_NAME = "<b>$\\x$</b>"
 
 def page_of(curve):
     with figure_style():
-        return render("switch.html", switch_figures(curve), curve=curve)
+        return render("switch.html", drawn(switch_figures(curve)), curve=curve)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,7 @@ def test_runs_with_little_to_show():
     assert switch_curve(train(unvalidated, rounds=4, evaluate_every=2))["marks"] == []
     untested = replace(lines([1, 2]), test=unvalidated.validation)
     curve = switch_curve(train(untested, rounds=4, evaluate_every=2))
-    assert [name for name, drawn in switch_figures(curve).items() if drawn] == ["switch-curve"]
+    assert [name for name, each in switch_figures(curve).items() if each] == ["switch-curve"]
 
     with pytest.raises(fg.FedgaugeError, match="no global model"):
         switch_curve(train(unvalidated, fg.algorithms.Separate(), rounds=1))

@@ -1,9 +1,12 @@
 """Joins the figures, tables and words of a comparison or a sweep into its files or its view."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tomli_w
 
+from fedgauge._forking import forked_map
 from fedgauge.report.comparison import next_steps, wording
 from fedgauge.report.comparison import tables as comparison
 from fedgauge.report.comparison.coefficients import coefficients_table
@@ -12,7 +15,7 @@ from fedgauge.report.comparison.gains import verdict_figures
 from fedgauge.report.comparison.switch import switch_figures
 from fedgauge.report.comparison.wording import Tables, verdict_gains
 from fedgauge.report.exports import Files, as_csv, as_latex
-from fedgauge.report.figures import draw_ahead, figure_files, figure_style
+from fedgauge.report.figures import Figures, drawn, figure_files, figure_style
 from fedgauge.report.page import render
 from fedgauge.report.sweep import tables as sweep
 from fedgauge.report.sweep.figures import sweep_figures
@@ -25,8 +28,9 @@ from fedgauge.verdict.sentences import Summary
 def report_files(summary: Summary, tables: Tables, cores: int = 1) -> Files:
     """`report.html`, the figures, and the tables as CSV and LaTeX."""
     values = _values(summary, tables)
+    makers: list[Callable[[], Figures]]
     if "sweep" in summary:
-        figures = sweep_figures(summary)
+        makers = [partial(sweep_figures, summary)]
         values["study"] = tomli_w.dumps(summary["study"])
         latex = {
             "scores": scores_latex(summary),
@@ -37,9 +41,12 @@ def report_files(summary: Summary, tables: Tables, cores: int = 1) -> Files:
         tables = {name: tables[name] for name in tables if name != "clients"}
     else:
         curves, gains = Curves(summary, tables["rounds"]), values["gains"]
-        figures = verdict_figures(summary, gains) | curves.figures()
-        figures |= switch_figures(summary["switch_curve"])
-        figures |= next_steps.figures(summary, tables)
+        makers = [
+            curves.figures,
+            partial(next_steps.figures, summary, tables),
+            partial(verdict_figures, summary, gains),
+            partial(switch_figures, summary["switch_curve"]),
+        ]
         values |= {"curves": curves, "next_steps": next_steps, "frames": tables}
         lines = tables.get("coefficients")
         values["coefficients"] = None if lines is None else coefficients_table(lines)
@@ -47,10 +54,11 @@ def report_files(summary: Summary, tables: Tables, cores: int = 1) -> Files:
             "algorithms": as_latex(comparison.scores_table(summary, with_gains=True)),
             "gains": as_latex(comparison.clients_table(summary, gains), long=True),
         }
-    draw_ahead(figures, cores)
-    page = render("sweep.html" if "sweep" in summary else "comparison.html", figures, **values)
+    groups = forked_map(lambda make: drawn(make()), makers, cores)
+    pictures = {name: each for group in groups for name, each in group.items()}
+    page = render("sweep.html" if "sweep" in summary else "comparison.html", pictures, **values)
     return {
-        **figure_files(figures, "figures"),
+        **figure_files(pictures, "figures"),
         **{f"tables/{name}.csv": as_csv(table) for name, table in tables.items()},
         **{f"tables/{name}.tex": text for name, text in latex.items()},
         "report.html": page,
@@ -62,9 +70,9 @@ def notebook_view(summary: Summary, tables: Tables) -> str:
     """The verdict, its figures and the scores, as a piece of HTML."""
     values = _values(summary, tables)
     if "sweep" in summary:
-        return render("sweep/notebook.html", sweep_figures(summary), **values)
+        return render("sweep/notebook.html", drawn(sweep_figures(summary), ["svg"]), **values)
     figures = verdict_figures(summary, values["gains"])
-    return render("comparison/notebook.html", figures, **values)
+    return render("comparison/notebook.html", drawn(figures, ["svg"]), **values)
 
 
 def _values(summary: Summary, tables: Tables) -> dict[str, Any]:

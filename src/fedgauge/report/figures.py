@@ -3,11 +3,10 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -16,11 +15,12 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedgauge._forking import forked_map
 from fedgauge.report.exports import Files
 
 Figures = dict[str, Figure | None]
 """By file name. None stands for one that has nothing to show."""
+Pictures = dict[str, dict[str, bytes]]
+"""Those figures drawn, each by its format's suffix."""
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -42,7 +42,6 @@ _FORMATS: dict[str, dict[str, Any]] = {
     "png": {"dpi": 200, "pil_kwargs": {"compress_level": 3}},
     "pdf": {"metadata": {"CreationDate": None}},
 }
-_drawn: WeakKeyDictionary[Figure, dict[str, bytes]] = WeakKeyDictionary()
 _STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,
@@ -88,37 +87,39 @@ def panel_figure(count: int, width: float, height: float) -> tuple[Figure, list[
     return figure, [figure.add_subplot(rows, columns, 1 + place) for place in range(count)]
 
 
-def embedded(figure: Figure) -> str:
-    """An address for `<img src>`."""
-    return "data:image/svg+xml;base64," + base64.b64encode(_encoded(figure, "svg")).decode()
-
-
-def figure_files(figures: Mapping[str, Figure | None], folder: str) -> Files:
+def drawn(figures: Mapping[str, Figure | None], formats: Iterable[str] = _FORMATS) -> Pictures:
     return {
-        f"{folder}/{name}.{suffix}": _encoded(figure, suffix) if figure else None
+        name: {suffix: _encoded(figure, suffix) for suffix in formats if figure}
         for name, figure in figures.items()
-        for suffix in ("png", "pdf")
     }
 
 
-def draw_ahead(figures: Figures, cores: int) -> None:
-    """In every format and side by side, for `embedded` and `figure_files` to pick up."""
-    shown = [figure for figure in figures.values() if figure]
-    found = forked_map(lambda each: {to: _encoded(each, to) for to in _FORMATS}, shown, cores)
-    _drawn.update(zip(shown, found, strict=True))
+def addresses(pictures: Pictures) -> dict[str, str]:
+    """For `<img src>`."""
+    return {
+        name: "data:image/svg+xml;base64," + base64.b64encode(each["svg"]).decode()
+        for name, each in pictures.items()
+        if each
+    }
+
+
+def figure_files(pictures: Pictures, folder: str) -> Files:
+    return {
+        f"{folder}/{name}.{suffix}": each.get(suffix)
+        for name, each in pictures.items()
+        for suffix in ("png", "pdf")
+    }
 
 
 @figure_style()
 def load_fonts_and_formats() -> None:
     figure = Figure()
     figure.subplots().set_title("0", weight="bold")
-    draw_ahead({"": figure}, cores=1)
+    drawn({"": figure})
 
 
 def _encoded(figure: Figure, suffix: str) -> bytes:
     """Lays it out once: while a figure has a layout engine, each save draws it twice."""
-    if figure in _drawn:
-        return _drawn[figure][suffix]
     if engine := figure.get_layout_engine():
         FigureCanvasAgg(figure)
         engine.execute(figure)

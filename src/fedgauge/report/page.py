@@ -1,16 +1,14 @@
 """Self-contained HTML pages: escaped text and embedded figures, nothing fetched."""
 
 import json
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
 from fedgauge._version import __version__
 from fedgauge._words import counted, printable
-from fedgauge.report.figures import embedded
+from fedgauge.report.figures import Pictures, addresses
 
 
 def _without_control_characters(value: Any) -> Any:
@@ -35,7 +33,5 @@ def compile_templates() -> None:
         _TEMPLATES.get_template(name)
 
 
-def render(template: str, figures: Mapping[str, Figure | None], **values: Any) -> str:
-    """Call it inside `figure_style()`."""
-    addresses = {name: embedded(figure) for name, figure in figures.items() if figure}
-    return _TEMPLATES.get_template(template).render(values, figures=addresses)
+def render(template: str, pictures: Pictures, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(values, figures=addresses(pictures))

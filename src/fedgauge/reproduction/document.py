@@ -6,16 +6,16 @@ from matplotlib.figure import Figure
 
 from fedgauge.report.cells import cells_figure
 from fedgauge.report.exports import Files
-from fedgauge.report.figures import COLOURS, DASHES, figure_files, figure_style, panel_figure
+from fedgauge.report.figures import COLOURS, DASHES, drawn, figure_files, figure_style, panel_figure
 from fedgauge.report.page import render
 from fedgauge.reproduction.findings import Cells, Curves, Findings
 
 
 @figure_style()
 def findings_files(findings: Findings) -> Files:
-    figures = {each.name: draw(each) for each in findings.figures}
-    return figure_files(figures, ".") | {
-        "findings.html": render("findings.html", figures, found=findings),
+    pictures = drawn({each.name: draw(each) for each in findings.figures})
+    return figure_files(pictures, ".") | {
+        "findings.html": render("findings.html", pictures, found=findings),
         "findings.json": findings.model_dump_json() + "\n",
     }
 

@@ -9,7 +9,7 @@ from fedgauge._files import as_json
 from fedgauge.data.federation import Federation
 from fedgauge.errors import FedgaugeError
 from fedgauge.report.exports import write_files
-from fedgauge.report.figures import figure_files, figure_style
+from fedgauge.report.figures import drawn, figure_files, figure_style
 from fedgauge.report.inspection import figures as draw
 from fedgauge.report.inspection import summary as facts
 from fedgauge.report.page import render
@@ -33,8 +33,9 @@ def write_inspection(federation: Federation, summary: dict[str, Any], folder: Pa
         "clients": draw.scatter_figure(federation),
         "images": draw.images_figure(federation),
     }
-    page = render("inspection.html", figures, summary=summary, facts=facts)
-    write_files(figure_files(figures, _FIGURES) | {_PAGE: page}, folder)
+    pictures = drawn(figures)
+    page = render("inspection.html", pictures, summary=summary, facts=facts)
+    write_files(figure_files(pictures, _FIGURES) | {_PAGE: page}, folder)
     return folder / _PAGE
 
 
