@@ -16,7 +16,7 @@ Indices = NDArray[np.int64]
 
 def starts_of(sizes: Indices) -> Indices:
     """Where each range begins when ranges of these sizes are laid end to end."""
-    ends: Indices = sizes.cumsum()
+    ends: Indices = np.add.accumulate(sizes)
     return ends - sizes
 
 

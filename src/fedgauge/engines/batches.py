@@ -76,11 +76,17 @@ class Batches:
         return expand_ranges(self.starts, self.sizes)
 
     @cached_property
+    def bounds(self) -> Indices:
+        """Where each batch begins among `entries`, and where the last one ends."""
+        bounds = np.zeros(len(self.sizes) + 1, dtype=np.int64)
+        np.add.accumulate(self.sizes, out=bounds[1:])
+        return bounds
+
+    @cached_property
     def client_sizes(self) -> Indices:
         """How many examples each client has over all its batches."""
-        ends = np.zeros(len(self.sizes) + 1, dtype=np.int64)
-        np.add.accumulate(self.sizes, out=ends[1:])
-        return ends[self.first_batch + self.steps] - ends[self.first_batch]  # type: ignore[no-any-return]
+        sizes: Indices = self.bounds[self.first_batch + self.steps] - self.bounds[self.first_batch]
+        return sizes
 
     def _select(self, steps: Indices, batches: Indices) -> "Batches":
         starts, sizes, keys = self.starts[batches], self.sizes[batches], self.keys[batches]

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -116,15 +117,22 @@ class Engine(ABC):
         """Outputs in eval mode for all the examples in order, or the last layer's inputs."""
 
     def loss(self, rows: Tensor, batches: Batches) -> Tensor:
-        """Each client's mean loss in eval mode; zero if it has no examples."""
+        """Each client's mean loss in eval mode; zero if it has no examples.
+
+        `rows` may have one more axis in front, for several models, which the result then has too.
+        """
+        models = rows.unbind() if rows.ndim == 3 else [rows]
+        most = max(1, self.examples_at_once // len(models))
         # A loss that takes its own mean has to see all of a client's examples.
-        is_cut = self.objective.is_per_example and len(batches.entries) > self.examples_at_once
-        sums = rows.new_zeros(2, len(batches.steps))
-        for piece in batches.pieces(self.examples_at_once) if is_cut else [batches]:
-            _, targets, weights = gather(piece, torch.from_numpy(piece.entries), inputs=False)
-            outputs = self.predict(rows, piece)
-            sums += self.objective.sums(outputs, targets, weights, piece.client_sizes)
-        return quotient(*sums)
+        is_cut = self.objective.is_per_example and len(batches.entries) > most
+        sums = rows.new_zeros(2, len(models) * len(batches.steps))
+        for piece in batches.pieces(most) if is_cut else [batches]:
+            entries = np.concatenate([piece.entries] * len(models))
+            sizes = np.concatenate([piece.client_sizes] * len(models))
+            _, targets, weights = gather(piece, torch.from_numpy(entries), inputs=False)
+            outputs = torch.cat([self.predict(each, piece) for each in models])
+            sums += self.objective.sums(outputs, targets, weights, sizes)
+        return quotient(*sums).view(rows.shape[:-1])
 
 
 def gather(

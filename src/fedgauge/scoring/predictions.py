@@ -116,7 +116,7 @@ def condensed(logits: Tensor, labels: Tensor) -> Tensor:
 
 def ratio(top: Array, bottom: Array) -> Array:
     """NaN, meaning undefined, where `bottom` is 0."""
-    result: Array = np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom != 0)
+    result: Array = top / np.where(bottom, bottom, np.nan)
     return result
 
 

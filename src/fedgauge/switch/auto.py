@@ -1,6 +1,7 @@
 """Switching when more rounds would no longer help the personal models."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, final
@@ -95,5 +96,8 @@ def remaining_gain(rounds: Sequence[int], merits: Sequence[float], budget: int) 
     if len(rounds) < _FEWEST_POINTS:
         return math.inf
     recent = max(_FEWEST_POINTS, sum(at * _WINDOW >= rounds[-1] for at in rounds))
-    (slope, _), covariance = np.polyfit(np.log(rounds[-recent:]), merits[-recent:], 1, cov=True)
-    return float(slope + _CAUTION * math.sqrt(covariance[0, 0])) * math.log(budget / rounds[-1])
+    x, y = [math.log(at) for at in rounds[-recent:]], merits[-recent:]
+    slope, intercept = statistics.linear_regression(x, y)
+    misfit = math.dist(y, [intercept + slope * at for at in x]) / math.sqrt(len(x) - 2)
+    error = misfit / math.dist(x, [statistics.fmean(x)] * len(x))
+    return (slope + _CAUTION * error) * math.log(budget / rounds[-1])

@@ -240,8 +240,12 @@ class Clients:
         return self.setup.engine.predict(self.expand(rows), batches, features=True)
 
     def loss(self, rows: Tensor, batches: Batches | None = None) -> Tensor:
-        """Each client's mean loss, by default on all its training examples."""
-        return self.setup.engine.loss(self.expand(rows), batches or self.training_rows)
+        """Each client's mean loss, by default on all its training examples.
+
+        Several models at once, as `[models, 1 or clients, size]`, give a line of losses each.
+        """
+        rows = rows.expand(*rows.shape[:-2], len(self), self.layout.size)
+        return self.setup.engine.loss(rows, batches or self.training_rows)
 
     def stepper(
         self, optimizer: Optimizer | None = None

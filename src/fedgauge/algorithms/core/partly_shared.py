@@ -76,8 +76,8 @@ class PartlyShared(Algorithm):
 
     def _pieces(self, clients: Clients) -> list[tuple[slice, Tensor]]:
         """Each run of private columns with its view of the state; a mask would index far slower."""
-        mask = self.private(clients.layout).cpu().numpy()
-        runs = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
+        mask = np.concatenate([[False], self.private(clients.layout).cpu().numpy(), [False]])
+        runs = (mask[1:] != mask[:-1]).nonzero()[0].reshape(-1, 2).tolist()
         pieces, used = [], 0
         for start, stop in runs:
             offset = clients.state.private[:, used : used + stop - start]

@@ -60,7 +60,7 @@ def best_fit(
     clients: Clients, models: Tensor, rows: Batches | None = None
 ) -> tuple[Tensor, Tensor]:
     """Each client's lowest training loss among `models`, and the first model that has it."""
-    losses = torch.stack([clients.loss(model, rows) for model in models])
+    losses = clients.loss(models[:, None], rows)
     return losses.amin(dim=0), losses.argmin(dim=0)
 
 

@@ -32,7 +32,7 @@ class LocalWork:
             return np.ceil(self.steps_for(sizes) * effort).astype(np.int64)
         if self.steps is None:
             return self.epochs * steps_per_epoch(sizes, self.batch_size)
-        return (sizes > 0) * self.steps
+        return np.sign(sizes) * self.steps
 
 
 @dataclass(frozen=True)

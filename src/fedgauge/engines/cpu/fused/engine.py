@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedgauge.data.split import starts_of
 from fedgauge.engines.allocation import empty_floats, zero_floats
 from fedgauge.engines.batches import Batches
 from fedgauge.engines.cpu.fused import kernel
@@ -143,11 +142,11 @@ class FusedEngine(Engine):
         return self._differentiate(kernel.hessian_product, self._training, rows, batch, matrix)
 
     def predict(self, rows: Tensor, batches: Batches, *, features: bool = False) -> Tensor:
-        count, like = int(batches.sizes.sum()), self.network.traits.outputs.shape[1:]
+        count, like = int(batches.bounds[-1]), self.network.traits.outputs.shape[1:]
         # A single output is the second of the kernel's two logits.
         end = int(self._predicting[0].layers["above"][-1]) + self._width
         units = self._features if features else range(end - like.numel(), end)
-        shape, settings = (count, len(units)), (units.start, starts_of(batches.sizes))
+        shape, settings = (count, len(units)), (units.start, batches.bounds)
         found = self._run(kernel.predict, self._predicting, rows, batches, shape, *settings)
         return found if features else self.objective.form.as_returned(found.view(count, *like))
 
@@ -199,7 +198,7 @@ class FusedEngine(Engine):
             return _NO_MATRIX
         if rows.shape != (shape := (clients, self.layout.size)):
             rows = rows.expand(shape)
-        values = rows.numpy(force=True)
+        values = rows.numpy(force=rows.requires_grad)
         return np.ascontiguousarray(values if values.strides[0] else values[:1], np.float32)
 
     def _data(self, batches: Batches) -> Data:
