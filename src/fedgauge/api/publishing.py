@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from fedgauge._forking import forked_ahead
 from fedgauge.api.tracking import Tracker
 from fedgauge.data import heterogeneity
 from fedgauge.errors import FedgaugeError, FedgaugeWarning, check_count
@@ -22,6 +24,7 @@ from fedgauge.report.on_demand import Draw, draw_report
 from fedgauge.results.final_models import Models
 from fedgauge.results.folder import claim
 from fedgauge.results.result import Result, write_result
+from fedgauge.selection.folds import Design
 from fedgauge.verdict.assessment import Assessment
 from fedgauge.verdict.summary import summarize
 from fedgauge.verdict.tables import tabulate
@@ -84,26 +87,30 @@ class Workspace:
         advised: str | None = None,
         held_out: pd.DataFrame | None = None,
     ) -> Result:
-        summary, comparison, models = summarize(assessment, about), assessment.comparison, None
-        summary["warnings"] += noted
-        summary["diagnosis"] = None
-        try:
-            if comparison.design.has_rows:
-                summary["diagnosis"] = heterogeneity.inspect(comparison.federation).to_dict()
-        except FedgaugeError as error:
-            summary["warnings"].append(f"The clients' differences were not measured: {error}")
-        tables = tabulate(assessment, summary) | (
-            {} if held_out is None else {"held_out": held_out}
-        )
-        if fit_models:
-            self.watcher.working_on("final models", 0)
-            try:
-                with noting_warnings():
-                    models, found = fit_models(assessment, self.threads)
-                tables |= {} if found is None else {"coefficients": found}
-            except FedgaugeError as error:
-                summary["warnings"].append(f"No models were saved: {error}.")
+        self.runner.close()  # Its threads would bar a fork.
+        design, models = assessment.comparison.design, None
+        diagnose = cache(partial(_diagnosis, design))
+        is_aside = design.has_rows and self._cores > 1
+        with forked_ahead(diagnose, diagnose) if is_aside else nullcontext(diagnose) as diagnosis:
+            summary = summarize(assessment, about)
+            summary["warnings"] += noted
+            tables = tabulate(assessment, summary)
+            tables |= {} if held_out is None else {"held_out": held_out}
+            if fit_models:
+                self.watcher.working_on("final models", 0)
+                try:
+                    with noting_warnings():
+                        models, found = fit_models(assessment, self.threads)
+                    tables |= {} if found is None else {"coefficients": found}
+                except FedgaugeError as error:
+                    summary["warnings"].append(f"No models were saved: {error}.")
+            summary["diagnosis"], obstacles = diagnosis()
+        summary["warnings"] += obstacles
         return self.save(Result(summary, tables, None, models, advised))
+
+    @property
+    def _cores(self) -> int:
+        return self.threads or allowed_cores()
 
     def save(self, result: Result) -> Result:
         # Through JSON, so that a result is the same before and after saving.
@@ -116,5 +123,13 @@ class Workspace:
         if kept := self._folder.make_room(result.summary):
             self.watcher.note(f"The folder's earlier result was moved to {kept}.")
         self.runner.close()  # Its threads would keep the figures from being drawn in forks.
-        write_result(result, self._folder.path, self.threads or allowed_cores(), self.draw)
+        write_result(result, self._folder.path, self._cores, self.draw)
         return replace(result, folder=self._folder.path)
+
+
+def _diagnosis(design: Design) -> tuple[dict[str, Any] | None, list[str]]:
+    """Or why there is none."""
+    try:
+        return heterogeneity.inspect(design.federation).to_dict() if design.has_rows else None, []
+    except FedgaugeError as error:
+        return None, [f"The clients' differences were not measured: {error}"]
