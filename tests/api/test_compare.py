@@ -12,6 +12,7 @@ from study_cases import command, table
 from toys import blob_federation, blobs, small_mlp
 
 import fedgauge as fg
+from fedgauge.verdict.explanation import explain
 
 QUICK = {"client": "site", "target": "y", "algorithms": ["fedavg"], "rounds": 8, "threads": 1}
 
@@ -51,6 +52,10 @@ def test_clients_with_opposed_rules_lose_under_one_model_and_are_named():
     assert (result.verdict, result.recommended) == ("train_alone", "separate")
     assert result.summary["algorithms"]["fedavg"]["harmed"] == 1
     assert "4 of 4 clients would lose" in repr(result)
+    result.summary["federation"]["harmed_clients"] = []
+    assert "Federating loses in the mean, though no single client's loss is certain." in explain(
+        result.summary
+    )
 
 
 def with_split(frame):

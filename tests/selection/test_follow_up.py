@@ -22,6 +22,7 @@ from fedgauge.selection.follow_up import FollowUp
 from fedgauge.selection.shortlist import Shortlist
 from fedgauge.sites.questions import CrossProducts
 from fedgauge.training.loop import Runtime
+from fedgauge.verdict.explanation import explain
 
 QUICK = {"rounds": 1, "lr": 0.1}
 
@@ -79,6 +80,9 @@ def test_a_new_client_gets_the_fit_to_the_others(result, inputs):
     assert new["worst"]["client"] == "site/2"
     assert "A new client fares worse than those that trained, and worse than alone" in repr(result)
     assert f"of {new['score']:.3f} from the global model" in repr(result)
+    assert f"in place of {taking_part.mean():.3f} as members." in repr(result)
+    personal = result.summary | {"federation": result.summary["federation"] | {"model": "personal"}}
+    assert "as members with personal models." in " ".join(explain(personal))
 
 
 def test_smaller_clients_keep_their_latest_rows(result, inputs):

@@ -183,11 +183,12 @@ def _newcomer(summary: Summary) -> str | None:
     )
     if change["interval"] and change["interval"][1] < 0:
         also = ", and worse than alone" * bool(new["interval"] and new["interval"][1] < 0)
+        own = " with personal models" * (summary["federation"]["model"] == "personal")
         return (
             f"A new client fares worse than those that trained{also}. Left out of training, "
             f"clients get a mean {metric_name(metric)} of {format_score(new['score'])} from the "
             f"global model ({new['algorithm']}), in place of "
-            f"{format_score(summary['federation']['score'])}. {at_worst}"
+            f"{format_score(summary['federation']['score'])} as members{own}. {at_worst}"
         )
     if harmed := new["harmed_clients"]:
         return (
@@ -224,7 +225,9 @@ def _personalizing(summary: Summary) -> str | None:
 
 
 def _losers(summary: Summary) -> str:
-    names = summary["federation"]["harmed_clients"]
+    names, interval = (summary["federation"][key] for key in ("harmed_clients", "interval"))
+    if not names and interval and interval[1] < 0:
+        return "Federating loses in the mean, though no single client's loss is certain."
     if not names:
         return "No client is shown to lose by federating."
     some = listed(names, _CLIENTS_NAMED)
