@@ -5,10 +5,13 @@ import pytest
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that no process is left to finish one alone."""
-    slow = ("test_ray.py", "test_agreement.py", "test_known_answers.py", "test_kills.py")
-    slow += ("test_across_sites.py", "test_contract.py", "test_same_as_gathered.py")
-    items.sort(key=lambda item: item.path.name not in slow)
+    """One process compiles the kernels, while the others run tests that need none. The slowest
+    files follow, so that no process is left to finish one alone."""
+    slow = {"test_ray.py", "test_agreement.py", "test_kills.py", "test_across_sites.py"}
+    slow |= {"test_contract.py", "test_same_as_gathered.py", "test_running.py"}
+    turns = [{"test_known_answers.py"}, {"data", "partition", "scoring"}, slow]
+    tests = Path(__file__).parent
+    items.sort(key=lambda item: [t.isdisjoint(item.path.relative_to(tests).parts) for t in turns])
 
 
 @pytest.fixture(scope="session")
