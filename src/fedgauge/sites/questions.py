@@ -37,13 +37,19 @@ class Dialogue:
         self._sites = list(sites)
         self._clients = sum(len(site.rows) for site in self._sites)
         self.rounds = self.bytes_sent = 0
+        self.only_site = self._sites[0] if len(self._sites) == 1 else None
+        """If all rows lie in this process as one site, as in a simulation."""
 
     def ask(self, question: Question[Answer]) -> Answer:
         """The sum of all answers. Dataclasses are summed field by field."""
         total: Answer = summed(self._answers(question))
         self.rounds += 1
-        self.bytes_sent += self._clients * size_of((question, total))
+        self.count(size_of((question, total)))
         return total
+
+    def count(self, size: int) -> None:
+        """So many bytes went to or from each client."""
+        self.bytes_sent += self._clients * size
 
     def _answers(self, question: Question[Answer]) -> list[Answer]:
         return [question.answer(site) for site in self._sites]
@@ -64,7 +70,7 @@ def summed(answers: list[Any]) -> Any:
 def size_of(message: Any) -> int:
     """In bytes, about."""
     size, parts = 0, [message]
-    for part in parts:  # A loop, since boosting sends very many small messages.
+    for part in parts:
         if hasattr(part, "nbytes"):
             size += part.nbytes
         elif isinstance(part, tuple):

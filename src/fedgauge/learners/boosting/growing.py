@@ -7,9 +7,10 @@ import numpy as np
 from fedgauge.data.split import Array, Indices
 from fedgauge.learners.boosting import kernels
 from fedgauge.learners.boosting.model import Nodes
-from fedgauge.learners.boosting.splitting import split_level
 from fedgauge.learners.likelihood import derivatives, free_outputs
-from fedgauge.sites.questions import Dialogue, Question, Site
+from fedgauge.sites.questions import Dialogue, Question, Site, size_of
+
+_NODE_BYTES = size_of(Nodes.blank(1))
 
 
 class BinnedRows:
@@ -65,6 +66,7 @@ class Grower:
         """All levels end to end, with room for more; and where each one ends."""
         self._firsts: list[int] = []
         self._unsent: list[Nodes] = []
+        self._counted = 0
 
     @property
     def rounds(self) -> int:
@@ -72,12 +74,14 @@ class Grower:
 
     def grow(self) -> None:
         self._firsts.append(self._ends[-1])
+        if site := self._dialogue.only_site:
+            return self._grow_at_hand(site.notes["binned"])
         slots = np.arange(self._trees)
         asked = parents = self._ask(slots, self._trees, starts_trees=True)
         totals = self._ones @ asked[:, : len(self._ones)]  # Over the first feature's bins.
         for below in range(self._depth, -1, -1):
             level = vars(self._new_level(len(totals))).values()
-            totals, slots, parents = split_level(
+            totals, slots, parents = kernels.split_level(
                 *level, asked, totals, slots, parents, below, *self._rules
             )
             if not len(totals):
@@ -85,18 +89,31 @@ class Grower:
             if below > 1:
                 asked = self._ask(slots, len(slots) // 2, starts_trees=False)
 
+    def _grow_at_hand(self, rows: BinnedRows) -> None:
+        """On a small table, a question costs more than its answer. The bytes count as if sent."""
+        self._make_room(2 * rows.roots.size + self._trees)
+        slopes = derivatives(rows.scores, rows.targets)
+        held = rows.bins, rows.roots, rows.scores[rows.free], *slopes
+        room = tuple(vars(self._nodes).values())
+        ends, size = kernels.grow_at_hand(held, room, self._ends[-1], self._depth, self._rules)
+        self._ends += ends[1:]
+        before, self._counted = self._counted, ends[:-1][: self._depth][-1]
+        self._dialogue.count(size + _NODE_BYTES * (self._counted - before))
+
     def _ask(self, slots: Indices, count: int, *, starts_trees: bool) -> Array:
         decided, self._unsent = tuple(self._unsent), []
         sums = self._dialogue.ask(Histograms(decided, starts_trees, slots, self._starts))
         return sums.reshape(count, self._starts[-1], 3)  # The kernel checks no index.
 
-    def _new_level(self, size: int) -> Nodes:
-        start = self._ends[-1]
-        if start + size > len(self._nodes.values):
-            both = (vars(each).values() for each in (self._nodes, Nodes.blank(start + size)))
+    def _make_room(self, size: int) -> None:
+        if (end := self._ends[-1] + size) > len(self._nodes.values):
+            both = (vars(each).values() for each in (self._nodes, Nodes.blank(end)))
             self._nodes = Nodes(*map(np.concatenate, zip(*both, strict=True)))
-        self._ends.append(start + size)
-        self._unsent.append(self._nodes[start : start + size])
+
+    def _new_level(self, size: int) -> Nodes:
+        self._make_room(size)
+        self._ends.append(self._ends[-1] + size)
+        self._unsent.append(self._nodes[self._ends[-2] : self._ends[-1]])
         return self._unsent[-1]
 
     def grown(self) -> tuple[Indices, Nodes]:
