@@ -69,19 +69,11 @@ def summed(answers: list[Any]) -> Any:
 
 def size_of(message: Any) -> int:
     """In bytes, about."""
-    size, parts = 0, [message]
-    for part in parts:
-        if hasattr(part, "nbytes"):
-            size += part.nbytes
-        elif isinstance(part, tuple):
-            parts += part
-        elif isinstance(part, dict):
-            parts += part.values()
-        elif hasattr(part, "__dict__"):
-            parts += vars(part).values()
-        else:
-            size += 8
-    return size
+    if hasattr(message, "nbytes"):
+        return int(message.nbytes)
+    parts = getattr(message, "__dict__", message)
+    parts = tuple(parts.values()) if isinstance(parts, dict) else parts
+    return sum(map(size_of, parts)) if isinstance(parts, tuple) else 8
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Grows trees one level a round trip. Summed histograms give exactly the trees of pooled rows."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Histograms(Question[Array]):
     def answer(self, site: Site) -> Array:
         rows: BinnedRows = site.notes["binned"]
         for level in self.decided:
-            kernels.descend(rows.bins, rows.nodes, rows.scores[rows.free], *vars(level).values())
+            kernels.descend(rows.bins, rows.nodes, rows.scores[rows.free], level.arrays)
         if self.starts_trees:
             rows.nodes = rows.roots.copy()
             rows.derivatives = derivatives(rows.scores, rows.targets)
@@ -60,13 +61,11 @@ class Grower:
         smallest_leaf: int,
     ) -> None:
         self._dialogue, self._starts = dialogue, np.r_[0, np.cumsum(bin_counts)]
-        self._trees, self._depth, self._ones = trees, depth, np.ones(bin_counts[0])
+        self._trees, self._depth = trees, depth
         self._rules = self._starts, numbers, smallest_leaf, float(rate)
-        self._nodes, self._ends = Nodes.blank(trees), [0]
-        """All levels end to end, with room for more; and where each one ends."""
+        self._nodes, self._ends, self._sent = Nodes.blank(trees), [0], 0
+        """All levels end to end, with room for more; where each one ends; and how many are sent."""
         self._firsts: list[int] = []
-        self._unsent: list[Nodes] = []
-        self._counted = 0
 
     @property
     def rounds(self) -> int:
@@ -78,11 +77,12 @@ class Grower:
             return self._grow_at_hand(site.notes["binned"])
         slots = np.arange(self._trees)
         asked = parents = self._ask(slots, self._trees, starts_trees=True)
-        totals = self._ones @ asked[:, : len(self._ones)]  # Over the first feature's bins.
+        totals = asked[:, : self._starts[1]].sum(axis=1)  # Over the first feature's bins.
         for below in range(self._depth, -1, -1):
-            level = vars(self._new_level(len(totals))).values()
+            self._ends.append(self._ends[-1] + len(totals))
+            level = self._up_to(self._ends[-1])[self._ends[-2] : self._ends[-1]]
             totals, slots, parents = kernels.split_level(
-                *level, asked, totals, slots, parents, below, *self._rules
+                level.arrays, asked, totals, slots, parents, below, self._rules
             )
             if not len(totals):
                 return
@@ -91,30 +91,26 @@ class Grower:
 
     def _grow_at_hand(self, rows: BinnedRows) -> None:
         """On a small table, a question costs more than its answer. The bytes count as if sent."""
-        self._make_room(2 * rows.roots.size + self._trees)
-        slopes = derivatives(rows.scores, rows.targets)
+        ends, slopes = self._ends, derivatives(rows.scores, rows.targets)
+        room = self._up_to(ends[-1] + 2 * rows.roots.size + self._trees).arrays  # A leaf has a row.
         held = rows.bins, rows.roots, rows.scores[rows.free], *slopes
-        room = tuple(vars(self._nodes).values())
-        ends, size = kernels.grow_at_hand(held, room, self._ends[-1], self._depth, self._rules)
-        self._ends += ends[1:]
-        before, self._counted = self._counted, ends[:-1][: self._depth][-1]
-        self._dialogue.count(size + _NODE_BYTES * (self._counted - before))
+        added, size = kernels.grow_at_hand(held, room, ends[-1], self._depth, self._rules)
+        before, self._sent = self._sent, len(ends) + min(len(added), self._depth) - 2
+        ends += added
+        self._dialogue.count(size + _NODE_BYTES * (ends[self._sent] - ends[before]))
 
     def _ask(self, slots: Indices, count: int, *, starts_trees: bool) -> Array:
-        decided, self._unsent = tuple(self._unsent), []
+        decided = tuple(self._nodes[a:b] for a, b in pairwise(self._ends[self._sent :]))
+        self._sent += len(decided)
         sums = self._dialogue.ask(Histograms(decided, starts_trees, slots, self._starts))
         return sums.reshape(count, self._starts[-1], 3)  # The kernel checks no index.
 
-    def _make_room(self, size: int) -> None:
-        if (end := self._ends[-1] + size) > len(self._nodes.values):
-            both = (vars(each).values() for each in (self._nodes, Nodes.blank(end)))
-            self._nodes = Nodes(*map(np.concatenate, zip(*both, strict=True)))
-
-    def _new_level(self, size: int) -> Nodes:
-        self._make_room(size)
-        self._ends.append(self._ends[-1] + size)
-        self._unsent.append(self._nodes[self._ends[-2] : self._ends[-1]])
-        return self._unsent[-1]
+    def _up_to(self, end: int) -> Nodes:
+        """All nodes, at least so many."""
+        if end > len(self._nodes.values):
+            both = zip(self._nodes.arrays, Nodes.blank(end).arrays, strict=True)
+            self._nodes = Nodes(*map(np.concatenate, both))
+        return self._nodes
 
     def grown(self) -> tuple[Indices, Nodes]:
         """The roots of each round, and all nodes in one list."""

@@ -16,6 +16,7 @@ from fedgauge.engines.cpu.compiling import allocating, entry_point, inlined
 from fedgauge.engines.cpu.ir import I32, SIZE, instruction, lanes
 from fedgauge.engines.cpu.vectors import address
 
+Arrays = tuple[Array, ...]
 _CELL, _DOUBLES = ir.VectorType(ir.DoubleType(), 4), types.CPointer(types.float64)
 """While rows are added, a bin's three sums are padded to one vector."""
 _CELLS_APART = 301
@@ -100,17 +101,9 @@ def add_up(
 
 
 @entry_point
-def descend(
-    bins: Array,
-    nodes: Array,
-    scores: Array,
-    features: Array,
-    sides: Array,
-    lefts: Array,
-    values: Array,
-) -> bool:
+def descend(bins: Array, nodes: Array, scores: Array, level: Arrays) -> bool:
     """Move each row down a level, and say if any moved. A leaf gives its value, and node -1."""
-    moved = False
+    (features, sides, lefts, values), moved = level, False
     for tree in range(len(nodes)):
         own_nodes, own_scores = nodes[tree], scores[tree]
         for row in range(len(bins)):
@@ -127,45 +120,26 @@ def descend(
 
 
 @allocating
-def walk(
-    bins: Array,
-    roots: Array,
-    features: Array,
-    sides: Array,
-    lefts: Array,
-    values: Array,
-    scores: Array,
-) -> None:
+def walk(bins: Array, roots: Array, forest: Arrays, scores: Array) -> None:
     """Add up whole trees. `roots` has a line for each round, and a column for each output."""
     nodes = np.empty((1, len(bins)), np.int32)
     for tree in range(len(scores)):
         for root in roots[:, tree]:
             nodes[0] = root
-            while descend(bins, nodes, scores[tree : tree + 1], features, sides, lefts, values):
+            while descend(bins, nodes, scores[tree : tree + 1], forest):
                 pass
 
 
 @allocating
 def split_level(
-    features: Array,
-    sides: Array,
-    lefts: Array,
-    values: Array,
-    asked: Array,
-    totals: Array,
-    slots: Array,
-    parents: Array,
-    below: int,
-    starts: Array,
-    numbers: int,
-    smallest: int,
-    rate: float,
+    level: Arrays, asked: Array, totals: Array, slots: Array, parents: Array, below: int, rules: Any
 ) -> tuple[Array, Array, Array]:
     """Fill in a level's blank `Nodes`, and give the next level's `totals`, `slots` and `parents`.
 
     At most `below` levels follow. Each root has a slot among the `asked` histograms, and so has
     the smaller of two children. The other's histogram is the rest of their parent's.
     """
+    (features, sides, lefts, values), (starts, numbers, smallest, rate) = level, rules
     count, splits = len(totals), 0
     children, next_slots = np.empty((2 * count, 3)), np.full(2 * count, -1)
     kept = np.empty((count if below > 1 else 1, starts[-1], 3))
@@ -271,12 +245,10 @@ def _send_left(sides: Array, bins: Iterable[int]) -> None:
 
 
 @allocating
-def grow_at_hand(
-    rows: tuple[Array, ...], room: tuple[Array, ...], start: int, depth: int, rules: tuple[Any, ...]
-) -> tuple[list[int], int]:
+def grow_at_hand(rows: Arrays, room: Arrays, start: int, depth: int, rules: Any) -> tuple[Any, int]:
     """A round of `Grower` without a question, into the blank nodes of `room` from `start` on.
 
-    It gives the levels' bounds, and the bytes that asking would have cost, apart from the nodes.
+    It gives where each level ends, and the bytes that asking would have cost, apart from the nodes.
     """
     (bins, roots, scores, first, second), starts = rows, rules[0]
     nodes, slots, ends, size = roots.copy(), np.arange(roots.max() + 1), [start], 0
@@ -287,9 +259,9 @@ def grow_at_hand(
         own = slice(ends[-1], ends[-1] + len(totals))
         level = room[0][own], room[1][own], room[2][own], room[3][own]
         ends.append(own.stop)
-        totals, slots, parents = split_level(*level, asked, totals, slots, parents, below, *rules)
-        if not descend(bins, nodes, scores, *level):
+        totals, slots, parents = split_level(level, asked, totals, slots, parents, below, rules)
+        if not descend(bins, nodes, scores, level):
             break
         if below > 1:
             asked = add_up(bins, starts, nodes, slots, first, second)
-    return ends, size
+    return ends[1:], size

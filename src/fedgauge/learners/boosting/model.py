@@ -75,6 +75,10 @@ class Nodes:
         features, sides = np.zeros(count, np.int32), np.zeros((count, 32), np.uint8)
         return cls(features, sides, features.copy(), np.zeros(count))
 
+    @property
+    def arrays(self) -> kernels.Arrays:
+        return self.features, self.sides, self.lefts, self.values
+
     def __getitem__(self, some: slice | Indices) -> "Nodes":
         return Nodes(self.features[some], self.sides[some], self.lefts[some], self.values[some])
 
@@ -92,7 +96,7 @@ class Forest:
         scores = np.repeat(self.base[:, None], len(x), axis=1)
         if len(self.roots):
             free = scores[free_outputs(len(scores)).start :]
-            kernels.walk(self.binning.bins(x, sites), self.roots, *vars(self.nodes).values(), free)
+            kernels.walk(self.binning.bins(x, sites), self.roots, self.nodes.arrays, free)
         return scores.T
 
     def module(self, site: int = 0) -> "BoostedTrees":
