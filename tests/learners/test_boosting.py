@@ -47,11 +47,14 @@ def test_alone_each_client_gets_the_trees_of_its_own_rows():
             assert_as_scikit_learn(found, bins, y, 0, [2], 1e-6)
 
 
-@pytest.mark.parametrize("classes", [0, 3])
-def test_summed_histograms_give_the_trees_of_gathered_rows(classes):
+@pytest.mark.parametrize(
+    ("classes", "depth", "leaf"), [(0, 5, 10), (3, 5, 10), (2, 1, 10), (0, 70, 1)]
+)
+def test_summed_histograms_give_the_trees_and_bytes_of_gathered_rows(classes, depth, leaf):
     data = federation(rows(classes))
-    learner = Boosting(depth=5, trees=10)
+    learner = Boosting(depth=depth, smallest_leaf=leaf, trees=10)
     gathered, apart = (learner.fit(sites(data)) for sites in (SimulatedSites, SitesApart))
+    assert apart.bytes_sent == gathered.bytes_sent
     assert apart.predict(data.train, "personal") == pytest.approx(
         gathered.predict(data.train, "personal"), abs=1e-12
     )

@@ -74,7 +74,8 @@ class Grower:
     def grow(self) -> None:
         self._firsts.append(self._ends[-1])
         if site := self._dialogue.only_site:
-            return self._grow_at_hand(site.notes["binned"])
+            self._grow_at_hand(site.notes["binned"])
+            return
         slots = np.arange(self._trees)
         asked = parents = self._ask(slots, self._trees, starts_trees=True)
         totals = asked[:, : self._starts[1]].sum(axis=1)  # Over the first feature's bins.
@@ -92,9 +93,11 @@ class Grower:
     def _grow_at_hand(self, rows: BinnedRows) -> None:
         """On a small table, a question costs more than its answer. The bytes count as if sent."""
         ends, slopes = self._ends, derivatives(rows.scores, rows.targets)
-        room = self._up_to(ends[-1] + 2 * rows.roots.size + self._trees).arrays  # A leaf has a row.
+        most_leaves = min(rows.roots.size, self._trees * 2 ** min(int(self._depth), 32))
+        room = self._up_to(ends[-1] + 2 * most_leaves).arrays
         held = rows.bins, rows.roots, rows.scores[rows.free], *slopes
         added, size = kernels.grow_at_hand(held, room, ends[-1], self._depth, self._rules)
+        # The levels above the last one that needed histograms would have gone out by now.
         before, self._sent = self._sent, len(ends) + min(len(added), self._depth) - 2
         ends += added
         self._dialogue.count(size + _NODE_BYTES * (ends[self._sent] - ends[before]))

@@ -136,6 +136,7 @@ def split_level(
 ) -> tuple[Array, Array, Array]:
     """Fill in a level's blank `Nodes`, and give the next level's `totals`, `slots` and `parents`.
 
+    `rules` are the starts of the features' bins, how many are numbers, the smallest leaf, the rate.
     At most `below` levels follow. Each root has a slot among the `asked` histograms, and so has
     the smaller of two children. The other's histogram is the rest of their parent's.
     """
@@ -248,7 +249,7 @@ def _send_left(sides: Array, bins: Iterable[int]) -> None:
 def grow_at_hand(rows: Arrays, room: Arrays, start: int, depth: int, rules: Any) -> tuple[Any, int]:
     """A round of `Grower` without a question, into the blank nodes of `room` from `start` on.
 
-    It gives where each level ends, and the bytes that asking would have cost, apart from the nodes.
+    It gives where each level ends, and the bytes of the `Histograms` saved, apart from their nodes.
     """
     (bins, roots, scores, first, second), starts = rows, rules[0]
     nodes, slots, ends, size = roots.copy(), np.arange(roots.max() + 1), [start], 0
@@ -257,6 +258,8 @@ def grow_at_hand(rows: Arrays, room: Arrays, start: int, depth: int, rules: Any)
     for below in range(depth, -1, -1):
         size += 8 * (1 + len(slots) + len(starts) + asked.size) * (below > 0)
         own = slice(ends[-1], ends[-1] + len(totals))
+        if own.stop > len(room[0]):
+            raise ValueError("the trees do not fit their room")
         level = room[0][own], room[1][own], room[2][own], room[3][own]
         ends.append(own.stop)
         totals, slots, parents = split_level(level, asked, totals, slots, parents, below, rules)
