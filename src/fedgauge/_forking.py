@@ -100,7 +100,7 @@ def _apply(place: int) -> Any:
 
 @contextmanager
 def forked_ahead(
-    function: Callable[..., Found], prepare: Callable[[], None]
+    function: Callable[..., Found], prepare: Callable[[], object]
 ) -> Iterator[Callable[..., Found]]:
     """`function`, whose first call goes to a copy that runs `prepare` in the meantime.
 

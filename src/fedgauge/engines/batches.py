@@ -76,7 +76,7 @@ class Batches:
         return expand_ranges(self.starts, self.sizes)
 
     @cached_property
-    def bounds(self) -> Indices:
+    def _bounds(self) -> Indices:
         """Where each batch begins among `entries`, and where the last one ends."""
         bounds = np.zeros(len(self.sizes) + 1, dtype=np.int64)
         np.add.accumulate(self.sizes, out=bounds[1:])
@@ -85,7 +85,8 @@ class Batches:
     @cached_property
     def client_sizes(self) -> Indices:
         """How many examples each client has over all its batches."""
-        sizes: Indices = self.bounds[self.first_batch + self.steps] - self.bounds[self.first_batch]
+        first = self.first_batch
+        sizes: Indices = self._bounds[first + self.steps] - self._bounds[first]
         return sizes
 
     def _select(self, steps: Indices, batches: Indices) -> "Batches":

@@ -142,11 +142,11 @@ class FusedEngine(Engine):
         return self._differentiate(kernel.hessian_product, self._training, rows, batch, matrix)
 
     def predict(self, rows: Tensor, batches: Batches, *, features: bool = False) -> Tensor:
-        count, like = int(batches.bounds[-1]), self.network.traits.outputs.shape[1:]
+        count, like = int(batches._bounds[-1]), self.network.traits.outputs.shape[1:]
         # A single output is the second of the kernel's two logits.
         end = int(self._predicting[0].layers["above"][-1]) + self._width
         units = self._features if features else range(end - like.numel(), end)
-        shape, settings = (count, len(units)), (units.start, batches.bounds)
+        shape, settings = (count, len(units)), (units.start, batches._bounds)
         found = self._run(kernel.predict, self._predicting, rows, batches, shape, *settings)
         return found if features else self.objective.form.as_returned(found.view(count, *like))
 
