@@ -47,6 +47,12 @@ def test_clients_with_their_own_offsets_are_told_to_personalize():
     )
 
 
+def test_the_diagnosis_finds_opposed_rules_on_one_core_or_two():
+    one, two = (fg.compare(table(4, 60, opposed=True), **QUICK | {"threads": n}) for n in (1, 2))
+    assert two.summary["diagnosis"]["disagreement"]["status"] == "found"
+    assert two.summary["diagnosis"] == one.summary["diagnosis"]
+
+
 def test_clients_with_opposed_rules_lose_under_one_model_and_are_named():
     result = fg.compare(table(4, 60, opposed=True), personalization=fg.FineTune(steps=0), **QUICK)
     assert (result.verdict, result.recommended) == ("train_alone", "separate")
