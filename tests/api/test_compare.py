@@ -59,7 +59,7 @@ def test_clients_with_opposed_rules_lose_under_one_model_and_are_named():
     assert result.summary["algorithms"]["fedavg"]["harmed"] == 1
     assert "4 of 4 clients would lose" in repr(result)
     result.summary["federation"]["harmed_clients"] = []
-    assert "Federating loses in the mean, though no single client's loss is certain." in explain(
+    assert "Federating loses in the mean, though no single client is shown to lose." in explain(
         result.summary
     )
 

@@ -60,6 +60,12 @@ def test_summed_histograms_give_the_trees_and_bytes_of_gathered_rows(classes, de
     )
 
 
+def test_a_depth_may_be_a_small_numpy_integer():
+    data = federation(rows())
+    fits = [Boosting(depth=each, trees=60).fit(SimulatedSites(data)) for each in (3, np.int8(3))]
+    assert np.array_equal(*(each.predict(data.train, "personal") for each in fits))
+
+
 def test_bins_found_from_counts_are_about_equal_even_for_a_skewed_column():
     frame = rows(each=500).drop(columns="colour")
     frame = frame.assign(a=np.exp(2 * frame["a"]), b=(frame["b"] > 2.5) + (frame["b"] > 0) * 1.5)

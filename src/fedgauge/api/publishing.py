@@ -89,7 +89,7 @@ class Workspace:
     ) -> Result:
         self.runner.close()  # Its threads would bar a fork.
         design, models = assessment.comparison.design, None
-        diagnose = cache(partial(_diagnosis, design))
+        diagnose = cache(partial(_diagnosis, design))  # A fork finds it ahead of the call.
         is_aside = design.has_rows and self._cores > 1
         with forked_ahead(diagnose, diagnose) if is_aside else nullcontext(diagnose) as diagnosis:
             summary = summarize(assessment, about)
@@ -128,7 +128,7 @@ class Workspace:
 
 
 def _diagnosis(design: Design) -> tuple[dict[str, Any] | None, list[str]]:
-    """Or why there is none."""
+    """The diagnosis, or a warning that says why there is none."""
     try:
         return heterogeneity.inspect(design.federation).to_dict() if design.has_rows else None, []
     except FedgaugeError as error:

@@ -121,6 +121,8 @@ class Engine(ABC):
 
         `rows` may have one more axis in front, for several models, which the result then has too.
         """
+        if rows.ndim == 3 and self.objective.name == "custom":  # It may relate a call's rows.
+            return torch.stack([self.loss(each, batches) for each in rows])
         models = rows.unbind() if rows.ndim == 3 else [rows]
         most = max(1, self.examples_at_once // len(models))
         # A loss that takes its own mean has to see all of a client's examples.

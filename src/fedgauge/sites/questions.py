@@ -71,7 +71,7 @@ def size_of(message: Any) -> int:
     """In bytes, about."""
     if hasattr(message, "nbytes"):
         return int(message.nbytes)
-    parts = getattr(message, "__dict__", message)
+    parts = message if isinstance(message, tuple | dict) else getattr(message, "__dict__", None)
     parts = tuple(parts.values()) if isinstance(parts, dict) else parts
     return sum(map(size_of, parts)) if isinstance(parts, tuple) else 8
 

@@ -97,6 +97,8 @@ def remaining_gain(rounds: Sequence[int], merits: Sequence[float], budget: int) 
         return math.inf
     recent = max(_FEWEST_POINTS, sum(at * _WINDOW >= rounds[-1] for at in rounds))
     x, y = [math.log(at) for at in rounds[-recent:]], merits[-recent:]
+    if not all(map(math.isfinite, y)):
+        return math.inf
     slope, intercept = statistics.linear_regression(x, y)
     misfit = math.dist(y, [intercept + slope * at for at in x]) / math.sqrt(len(x) - 2)
     error = misfit / math.dist(x, [statistics.fmean(x)] * len(x))

@@ -227,7 +227,7 @@ def _personalizing(summary: Summary) -> str | None:
 def _losers(summary: Summary) -> str:
     names, interval = (summary["federation"][key] for key in ("harmed_clients", "interval"))
     if not names and interval and interval[1] < 0:
-        return "Federating loses in the mean, though no single client's loss is certain."
+        return "Federating loses in the mean, though no single client is shown to lose."
     if not names:
         return "No client is shown to lose by federating."
     some = listed(names, _CLIENTS_NAMED)

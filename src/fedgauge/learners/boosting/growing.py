@@ -61,8 +61,8 @@ class Grower:
         smallest_leaf: int,
     ) -> None:
         self._dialogue, self._starts = dialogue, np.r_[0, np.cumsum(bin_counts)]
-        self._trees, self._depth = trees, depth
-        self._rules = self._starts, numbers, smallest_leaf, float(rate)
+        self._trees, self._depth, self._smallest_leaf = trees, int(depth), int(smallest_leaf)
+        self._rules = self._starts, numbers, self._smallest_leaf, float(rate)
         self._nodes, self._ends, self._sent = Nodes.blank(trees), [0], 0
         """All levels end to end, with room for more; where each one ends; and how many are sent."""
         self._firsts: list[int] = []
@@ -93,7 +93,8 @@ class Grower:
     def _grow_at_hand(self, rows: BinnedRows) -> None:
         """On a small table, a question costs more than its answer. The bytes count as if sent."""
         ends, slopes = self._ends, derivatives(rows.scores, rows.targets)
-        most_leaves = min(rows.roots.size, self._trees * 2 ** min(int(self._depth), 32))
+        full_leaves = rows.roots.size // self._smallest_leaf  # Only a root may have fewer rows.
+        most_leaves = min(self._trees + full_leaves, self._trees * 2 ** min(self._depth, 32))
         room = self._up_to(ends[-1] + 2 * most_leaves).arrays
         held = rows.bins, rows.roots, rows.scores[rows.free], *slopes
         added, size = kernels.grow_at_hand(held, room, ends[-1], self._depth, self._rules)
