@@ -167,8 +167,8 @@ def _by_size(summary: Summary) -> str | None:
     if summary["verdict"] != "too_close" or len(sizes) < 2:
         return None
     return (
-        f"Cut down to {sizes[0]['rows_per_client']:,.0f} training rows each, clients would gain "
-        f"{with_interval(sizes[0], summary['metric'])}."
+        f"Cut down to a mean of {sizes[0]['rows_per_client']:,.0f} training rows, clients would "
+        f"gain {with_interval(sizes[0], summary['metric'])}."
     )
 
 
