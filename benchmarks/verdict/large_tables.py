@@ -46,7 +46,9 @@ def measure(command):
     while process.poll() is None:
         with suppress(psutil.Error):
             everyone = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(each.memory_info().rss for each in everyone))
+            # RSS counts a page that forks share once for each. Linux's PSS is exact, but slow.
+            if sum(each.memory_info().rss for each in everyone) > peak:
+                peak = max(peak, sum(each.memory_full_info().pss for each in everyone))
         time.sleep(0.05)
     if process.returncode:
         raise SystemExit(process.returncode)
