@@ -7,7 +7,7 @@ import pytest
 def pytest_collection_modifyitems(items):
     """One process compiles the kernels, while the others run tests that need none. The slowest
     files follow, so that no process is left to finish one alone."""
-    slow = {"test_ray.py", "test_agreement.py", "test_kills.py", "test_across_sites.py"}
+    slow = {"test_agreement.py", "test_kills.py", "test_across_sites.py"}
     slow |= {"test_contract.py", "test_same_as_gathered.py", "test_running.py"}
     turns = [{"test_known_answers.py"}, {"data", "partition", "scoring"}, slow]
     tests = Path(__file__).parent

@@ -39,6 +39,7 @@ algorithms = [["scaffold"]]
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed")
 def test_two_nodes_give_the_local_result_though_one_dies(tmp_path):
     (tmp_path / "net.py").write_text(f"FOLDER = {str(tmp_path)!r}\n{MODEL}")

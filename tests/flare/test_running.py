@@ -53,6 +53,7 @@ def addresses(processes):
     return {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
 
 
+@pytest.mark.slow
 def test_a_link_carries_messages_until_a_site_is_killed_and_then_names_it(running, monkeypatch):
     said = []
     with connect(running.kit, 30, said.append) as link:
