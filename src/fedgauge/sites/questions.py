@@ -71,9 +71,11 @@ def size_of(message: Any) -> int:
     """In bytes, about."""
     if hasattr(message, "nbytes"):
         return int(message.nbytes)
-    parts = message if isinstance(message, tuple | dict) else getattr(message, "__dict__", None)
-    parts = tuple(parts.values()) if isinstance(parts, dict) else parts
-    return sum(map(size_of, parts)) if isinstance(parts, tuple) else 8
+    if isinstance(message, tuple):
+        return sum(map(size_of, message))
+    if isinstance(message, dict):
+        return sum(map(size_of, message.values()))
+    return size_of(vars(message)) if hasattr(message, "__dict__") else 8
 
 
 @dataclass(frozen=True)
